@@ -1,0 +1,1 @@
+"""Mains power split into appliances."""

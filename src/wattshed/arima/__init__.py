@@ -1,0 +1,1 @@
+"""ARIMA on plain arrays."""

@@ -1,0 +1,65 @@
+"""The `wattshed` command: parse, call the Python function of the same name, present.
+
+Command modules import nothing heavy, so that `--help` answers at once.
+"""
+
+import errno
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from wattshed.cli import appliances, files, forecasting, response, segments, simulation
+from wattshed.cli.console import ConsoleHandler
+from wattshed.core.errors import InputError
+from wattshed.core.progress import log
+
+BAD_INPUT = 2
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="wattshed")
+def app() -> None:
+    """Turn smart-meter readings into demand-response decisions.
+
+    Start with `wattshed demo`, then `wattshed analyze FILES --tz ZONE` on your own readings.
+    """
+
+
+for module in (segments, files, forecasting, response, appliances, simulation):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            app.add_command(command)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line and return its exit status."""
+    log.addHandler(console := ConsoleHandler())
+    try:
+        app.main(arguments, prog_name="wattshed")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except InputError as error:
+        message, status = str(error), BAD_INPUT
+    except OSError as error:
+        message, status = _describe(error)
+    finally:
+        console.end_bar()
+        log.removeHandler(console)
+    click.echo(f"Error: {message}", err=True)
+    return status
+
+
+def _describe(error: OSError) -> tuple[str, int]:
+    if error.errno == errno.ENOSPC or "No space left" in str(error):
+        return "The disk is full; earlier results are unchanged. Free some space, or move --out or TMPDIR.", 1
+    if error.filename:
+        return f"{error.filename}: {error.strerror}.", BAD_INPUT
+    return str(error), 1
+
+
+def main() -> None:
+    # As an exception, `kill` unwinds the stack and so removes scratch files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.exit(run())

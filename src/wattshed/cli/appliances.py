@@ -1,0 +1,1 @@
+"""Commands: learn, disaggregate and score."""

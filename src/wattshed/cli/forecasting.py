@@ -1,0 +1,1 @@
+"""Commands: forecast and backtest."""

@@ -1,0 +1,51 @@
+"""Options that keep one spelling in every command. Each reaches the Python function under the same name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from wattshed.cli.console import silence
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def out_folder(default: str = "wattshed-out") -> Callable[[F], F]:
+    return together(
+        click.option("--out", "-o", default=default, show_default=True, metavar="DIR", help="Folder for the results."),
+        click.option(
+            "--format", type=click.Choice(["csv", "parquet"]), default="csv", show_default=True, help="Table format."
+        ),
+    )
+
+
+files = click.argument("sources", metavar="FILES...", nargs=-1, required=True, type=click.Path())
+seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Random seed.")
+weather = click.option("--weather", type=click.Path(), help="Table of timestamp and temperature_c.")
+holidays = click.option("--holidays", metavar="COUNTRY", help="Public holidays of a country or region: GB, US-CA.")
+quiet = click.option(
+    "--quiet", "-q", is_flag=True, expose_value=False, callback=silence, help="Show only warnings and errors."
+)
+
+reading = together(
+    click.option("--tz", metavar="ZONE", help="The meters' local time zone, such as Europe/London."),
+)
+fleet = together(
+    reading,
+    click.option(
+        "--load", type=click.Choice(["net", "import"]), default="net", show_default=True, help="Net is less exports."
+    ),
+    click.option("--memory", metavar="SIZE", help="Peak memory for the whole process.  [default: 2GB]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+)

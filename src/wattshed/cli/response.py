@@ -1,0 +1,1 @@
+"""Commands: plan and settle."""

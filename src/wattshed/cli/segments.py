@@ -1,0 +1,1 @@
+"""Commands: analyze, segment, assign and update."""

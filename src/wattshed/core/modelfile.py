@@ -1,0 +1,61 @@
+"""The one way that models are stored: a zip of `model.json` and plain NumPy arrays. Nothing in it is executable."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wattshed.core.errors import InputError
+from wattshed.core.output import PathLike
+
+FORMAT_VERSION = 1
+_HEADER = "model.json"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    settings: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+
+
+def write_model(path: Path, kind: str, settings: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Write to a staged path. The same model always gives the same bytes."""
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1), zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+@contextmanager
+def open_model(path: PathLike, kind: str) -> Iterator[StoredModel]:
+    """Read a model of one kind. Build the model inside the block: a part that it lacks is then reported as damage."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: there is no such model file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read(_HEADER))
+            if header["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has model format {header['format_version']}, and this wattshed reads up to "
+                    f"{FORMAT_VERSION}. Upgrade wattshed."
+                )
+            if header["kind"] != kind:
+                raise InputError(f"{path} is a model of {header['kind']}, but this command needs one of {kind}.")
+            names = [name.removesuffix(".npy") for name in archive.namelist() if name != _HEADER]
+            arrays = {name: np.load(archive.open(f"{name}.npy"), allow_pickle=False) for name in names}
+        yield StoredModel(header["settings"], arrays)
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged or is not a wattshed model ({error}). Restore it from a copy, or fit it again."
+        ) from error

@@ -1,0 +1,41 @@
+"""Tables as they are written: UTC in Parquet; local time with its offset, and no formulas, in CSV."""
+
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+TableFormat = Literal["csv", "parquet"]
+
+# Leading apostrophes count too, so that an id which really starts with `'=` survives the round trip.
+_FORMULA = r"'*(?:[\t\r]|\s*[=+\-@])"
+_PLAIN_NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?$"
+
+
+def escape_formulas(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return (
+        pl.when(text.str.contains(_PLAIN_NEGATIVE_NUMBER))
+        .then(text)
+        .otherwise(text.str.replace(f"^({_FORMULA})", "'${1}"))
+    )
+
+
+def unescape_formulas(text: pl.Expr) -> pl.Expr:
+    """Undo `escape_formulas`."""
+    return text.str.replace(f"^'({_FORMULA})", "${1}")
+
+
+def write_table(table: pl.DataFrame | pl.LazyFrame, path: Path, format: TableFormat, tz: str = "UTC") -> None:
+    """Stream a table to `path`, keeping its row order."""
+    rows = table.lazy()
+    stamps = pl.selectors.datetime(time_zone="*")
+    if format == "parquet":
+        rows.with_columns(stamps.dt.convert_time_zone("UTC")).sink_parquet(path, maintain_order=True)
+        return
+    text = (pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
+    names = rows.collect_schema().names()
+    header = pl.select(escape_formulas(pl.lit(pl.Series(names, dtype=pl.String)))).to_series()
+    rows.with_columns(stamps.dt.convert_time_zone(tz), escape_formulas(text).name.keep()).rename(
+        dict(zip(names, header, strict=True))
+    ).sink_csv(path, datetime_format="%Y-%m-%dT%H:%M:%S%.f%:z", maintain_order=True)

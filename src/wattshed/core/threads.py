@@ -1,0 +1,52 @@
+"""Threads that schedule work and never change its result."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+from wattshed.core.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POOL_NAME = "wattshed-pool"
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `WATTSHED_THREADS` where that is set."""
+    if wanted := os.environ.get("WATTSHED_THREADS"):
+        if not wanted.isdecimal() or int(wanted) < 1:
+            raise InputError(f"WATTSHED_THREADS is {wanted!r}; set it to a whole number from 1, or unset it.")
+        return int(wanted)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
+    """`map` on threads, in order, reading at most one item more than the threads can work on.
+
+    A call from inside another `ordered_map` runs in its caller's thread, as the cores are taken already.
+    """
+    threads = threads or thread_count()
+    rest = iter(items)
+    first = list(islice(rest, 2))
+    alone = threads == 1 or len(first) < 2 or threading.current_thread().name.startswith(_POOL_NAME)
+    rest = chain(iter(first), rest)
+    del first  # items may be large blocks
+    if alone:
+        yield from map(function, rest)
+        return
+    pool = ThreadPoolExecutor(threads, _POOL_NAME)
+    try:
+        running: deque[Future[R]] = deque()
+        for item in rest:
+            running.append(pool.submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

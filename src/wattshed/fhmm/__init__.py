@@ -1,0 +1,1 @@
+"""Factorial hidden Markov models on plain arrays."""

@@ -1,0 +1,1 @@
+"""Forecasts of virtual consumers, and their errors."""

@@ -1,0 +1,36 @@
+"""What every job returns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder, PathLike, staged_folder
+from wattshed.core.tables import TableFormat
+
+
+@dataclass(frozen=True, repr=False)
+class Result(ABC):
+    """Tables and models as attributes; `print` gives the findings in words, and `save` writes the files."""
+
+    inputs: tuple[Path, ...] = field(default=(), kw_only=True)
+    """The files that were read, which `save` will not overwrite."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """The findings in words."""
+
+    @abstractmethod
+    def write(self, folder: OutputFolder) -> None:
+        """Put every file of this result in `folder`."""
+
+    def save(self, out: PathLike, format: TableFormat = "csv") -> list[Path]:
+        """Write the result's files under `out`, all or none, and return their paths."""
+        if format not in ("csv", "parquet"):
+            raise InputError(f"The table format is {format!r}; use 'csv' or 'parquet'.")
+        with staged_folder(out, self.inputs) as staging:
+            self.write(OutputFolder(staging, format))
+            return [Path(out) / written.name for written in sorted(staging.iterdir())]
+
+    def __str__(self) -> str:
+        return self.summary()

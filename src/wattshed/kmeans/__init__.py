@@ -1,0 +1,1 @@
+"""One-pass k-means on plain arrays."""

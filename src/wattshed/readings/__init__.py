@@ -1,0 +1,1 @@
+"""Files and frames to canonical readings, dealt into shards of meters."""

@@ -1,0 +1,42 @@
+"""Numbers and times as a reader would say them."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def power(power_kw: float) -> str:
+    return _scaled(power_kw, "W")
+
+
+def energy(energy_kwh: float) -> str:
+    return _scaled(energy_kwh, "Wh")
+
+
+def percent(share: float) -> str:
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
+
+
+def day(when: date) -> str:
+    return f"{when:%a} {when.day} {when:%b %Y}"
+
+
+def moment(when: datetime) -> str:
+    return f"{when:%H:%M} on {day(when)}"
+
+
+def listing(items: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _scaled(kilo: float, unit: str) -> str:
+    scales = [(1e6, "G"), (1e3, "M"), (1.0, "k")]
+    factor, prefix = next(((f, p) for f, p in scales if abs(kilo) >= f), (1e-3, "") if kilo else (1.0, "k"))
+    value = kilo / factor
+    return f"{value:,.0f} {prefix}{unit}" if abs(value) >= 100 else f"{value:.3g} {prefix}{unit}"

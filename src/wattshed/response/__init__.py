@@ -1,0 +1,1 @@
+"""Demand-response events: whom to call, and what they delivered."""

@@ -1,0 +1,1 @@
+"""Groups of meters with the same habits."""

@@ -1,0 +1,1 @@
+"""Synthetic fleets and homes, with their ground truth."""
