@@ -1,1 +1,25 @@
-"""One-pass k-means on plain arrays."""
+"""k-means on plain arrays: reduce blocks to summaries, merge them, solve for any k.
+
+These functions trust their input (finite, two-dimensional, float32 or float64) and need neither scikit-learn nor
+SciPy. The estimators in `wattshed.kmeans.estimators` validate it and add scikit-learn's conventions.
+"""
+
+from wattshed.kmeans.assignment import inliers, nearest
+from wattshed.kmeans.certificate import Scatter
+from wattshed.kmeans.search import lloyd, solve
+from wattshed.kmeans.silhouettes import Silhouette, silhouette, silhouettes
+from wattshed.kmeans.summary import Summary, merge, summarize
+
+__all__ = [
+    "Scatter",
+    "Silhouette",
+    "Summary",
+    "inliers",
+    "lloyd",
+    "merge",
+    "nearest",
+    "silhouette",
+    "silhouettes",
+    "solve",
+    "summarize",
+]
