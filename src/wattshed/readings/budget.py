@@ -1,0 +1,41 @@
+"""How `--memory` is spent."""
+
+import re
+from dataclasses import dataclass
+
+from wattshed.core.errors import InputError
+from wattshed.core.threads import thread_count
+
+DEFAULT_BYTES = 2 * 10**9
+_LIBRARY_BYTES = 400 * 10**6
+_THREAD_BYTES = 250 * 10**6
+# The rest of what threads leave is for a job's own results, which grow with the meters.
+_SHARE_FOR_READINGS = 0.25
+
+
+@dataclass(frozen=True)
+class Budget:
+    total_bytes: int
+    threads: int
+    readings_bytes: int
+    """How much of the readings stays in memory before the rest goes to disk."""
+
+    @classmethod
+    def of(cls, memory: str | int | None) -> "Budget":
+        total_bytes = DEFAULT_BYTES if memory is None else _parse_bytes(memory)
+        free_bytes = total_bytes - _LIBRARY_BYTES
+        if free_bytes < _THREAD_BYTES:
+            least_mb = (_LIBRARY_BYTES + _THREAD_BYTES) // 10**6
+            raise InputError(f"--memory {memory} is too little for the whole process. Give at least {least_mb}MB.")
+        threads = min(thread_count(), free_bytes // _THREAD_BYTES)
+        return cls(total_bytes, threads, int(_SHARE_FOR_READINGS * (free_bytes - threads * _THREAD_BYTES)))
+
+
+def _parse_bytes(size: str | int) -> int:
+    if isinstance(size, int):
+        return size
+    parts = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt])(i?)b?\s*", size.lower())
+    if not parts:
+        raise InputError(f"--memory {size} is not a size. Write it with a unit, such as 1GB or 800MB.")
+    number, prefix, binary = parts.groups()
+    return int(float(number) * (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1))
