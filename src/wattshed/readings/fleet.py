@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -114,4 +115,10 @@ def open_fleet(sources: Sources, options: FleetOptions, *, exact: bool = False) 
 
 
 def _machines(scheduler: str | None, budget: Budget) -> Machines:
-    return ThisMachine(budget)
+    if scheduler is None:
+        return ThisMachine(budget)
+    if not find_spec("distributed"):
+        raise InputError("--scheduler needs Dask. Install wattshed with its `dask` extra.")
+    from wattshed.readings.cluster import DaskCluster
+
+    return DaskCluster(scheduler)
