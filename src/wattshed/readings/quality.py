@@ -15,11 +15,11 @@ SHIFT_DAYS = 4
 
 _EVIDENCE = {
     "gap": "{count:,} missing between its first and last reading, the first at {timestamp:%F %H:%M}",
-    "zero_days": "{count:,} whole days of zeros, the first on {timestamp:%F}",
+    "zero_days": "zero all day on {count:,} of its days, the first on {timestamp:%F}",
     "duplicates": "{count:,} repeated exactly, and counted once",
     "conflicts": "{count:,} repeated with another value",
     "estimates": "{count:,} estimated, the first at {timestamp:%F %H:%M}",
-    "flat_line": "{count:,} whole days at one value, the first on {timestamp:%F} at {value:.4g} kWh an interval",
+    "flat_line": "one value all day on {count:,} of its days, the first on {timestamp:%F} at {value:.4g} kWh",
     "spike": "{count:,} far above its other days, the largest {value:.4g} kWh at {timestamp:%F %H:%M}",
     "level_shift": "use changes to {value:.2g} times its earlier level on {timestamp:%F} and stays there",
     "negative": "{count:,} below zero, the lowest {value:.4g} kWh at {timestamp:%F %H:%M}",
