@@ -1,0 +1,48 @@
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+from readings.fleets import long_table
+from readings.loopback import dask_cluster
+
+from wattshed import InputError
+from wattshed.readings import cluster, dealing
+from wattshed.readings.fleet import open_fleet
+
+
+@pytest.fixture
+def many_shards(monkeypatch):
+    monkeypatch.setattr(dealing, "SHARD_ROWS", 2000)
+    monkeypatch.setattr(dealing, "BATCH_ROWS", 2000)
+    monkeypatch.setattr(cluster, "MOST_PARCELS", 3)
+
+
+def test_a_worker_killed_mid_run_changes_nothing(tmp_path, many_shards):
+    table = long_table(np.random.default_rng(0).random((100, 168))).sort("timestamp")
+    for index, part in enumerate(table.iter_slices(3000)):
+        part.write_parquet(tmp_path / f"{index}.parquet")
+
+    def copy(shard):
+        return shard.meter_ids.to_list(), shard.kwh.tolist()
+
+    with open_fleet(tmp_path, {"tz": "UTC"}) as fleet:
+        alone = list(fleet.map(copy, "Copying"))
+    with dask_cluster(workers=2) as address, open_fleet(tmp_path, {"tz": "UTC", "scheduler": address}) as fleet:
+        holders = list(fleet.map(lambda _: os.getpid(), "Asking"))
+        assert os.getpid() not in holders
+        results = fleet.map(copy, "Copying")
+        first = next(results)
+        os.kill(holders[-1], signal.SIGKILL)
+        assert [first, *results] == alone
+        assert list(fleet.map(copy, "Copying")) == alone
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(InputError, match=address), open_fleet(long_table([1, 2]), {"scheduler": address}):
+            pass
