@@ -1,1 +1,1 @@
-"""Factorial hidden Markov models on plain arrays."""
+"""Factorial hidden Markov models, decoded by forward beam search (DBSI). Arrays in, arrays out."""
