@@ -1,1 +1,33 @@
-"""Commands: simulate and demo."""
+"""The `simulate` command."""
+
+from typing import Any
+
+import click
+
+import wattshed
+from wattshed.cli import options
+from wattshed.cli.console import deliver
+
+
+@click.group()
+def simulate() -> None:
+    """Make up readings whose ground truth is known."""
+
+
+def _fleet(out: str, format: str, **settings: Any) -> None:
+    """Homes and small businesses, with weather, past demand-response events and who was called."""
+    deliver(wattshed.simulate("fleet", **settings), out, format)
+
+
+# A subcommand gets no name in this module, as every named command here is put at the top level.
+options.together(
+    simulate.command("fleet"),
+    click.option("--meters", default=240, show_default=True, help="How many meters."),
+    click.option("--days", default=56, show_default=True, help="How many days of readings."),
+    click.option("--minutes", default=30, show_default=True, help="The interval: 5, 10, 15, 30 or 60."),
+    click.option("--events", type=int, help="How many past events.  [default: one per week]"),
+    click.option("--tz", default="Europe/London", show_default=True, metavar="ZONE", help="The meters' time zone."),
+    options.seed,
+    options.out_folder("fleet"),
+    options.quiet,
+)(_fleet)
