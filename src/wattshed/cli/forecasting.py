@@ -1,1 +1,63 @@
 """Commands: forecast and backtest."""
+
+from typing import Any
+
+import click
+
+from wattshed.cli import options
+from wattshed.cli.console import deliver
+
+forecast_options = options.together(
+    click.option(
+        "--horizon", default="24h", show_default=True, metavar="TIME", help="How far ahead: 15min, 6h, up to 7d."
+    ),
+    options.weather,
+    options.holidays,
+    click.option("--events", type=click.Path(), help="Past demand-response events, to keep out of the forecast's fit."),
+    click.option(
+        "--forecaster",
+        type=click.Choice(["like-days", "arima"]),
+        default="like-days",
+        show_default=True,
+        help="Like days with ARIMA on the remainder, or plain ARIMA.",
+    ),
+    click.option("--order", metavar="P,D,Q", help="The ARIMA order.  [default: chosen for each series]"),
+)
+_segments = click.option(
+    "--segments",
+    type=click.Path(),
+    metavar="LABELS",
+    help="Table of meter_id and segment, or the folder that holds it.",
+)
+
+
+@click.command()
+@options.files
+@_segments
+@forecast_options
+@options.fleet
+@options.out_folder()
+@options.quiet
+def forecast(out: str, format: str, **arguments: Any) -> None:
+    """Forecast each segment and the total, with 90% bands."""
+    from wattshed.jobs.forecast import forecast
+
+    deliver(forecast(**arguments), out, format)
+
+
+@click.command()
+@options.files
+@_segments
+@forecast_options
+@click.option(
+    "--origins", type=int, default=14, show_default=True, metavar="N", help="How many past forecasts to make and score."
+)
+@click.option("--every", default="24h", show_default=True, metavar="TIME", help="The time between those forecasts.")
+@options.fleet
+@options.out_folder()
+@options.quiet
+def backtest(out: str, format: str, **arguments: Any) -> None:
+    """Score past forecasts beside naive ones."""
+    from wattshed.jobs.backtest import backtest
+
+    deliver(backtest(**arguments), out, format)
