@@ -1,1 +1,1 @@
-"""Mains power split into appliances."""
+"""A home's mains, split by appliance: mains -> events -> features -> beam search -> watts."""

@@ -1,1 +1,103 @@
-"""Commands: learn, disaggregate and score."""
+"""Commands: learn, disaggregate, score and rename."""
+
+import json
+import logging
+import sys
+from io import BufferedIOBase
+from typing import Any, cast
+
+import click
+
+from wattshed.cli import options
+from wattshed.cli.console import deliver
+from wattshed.core.progress import log
+
+
+def _deliver_model(result: Any, out: str) -> None:
+    result.save(out)
+    if log.isEnabledFor(logging.INFO):
+        click.echo(f"{result.summary()}\n\nWrote {out}")
+
+
+@click.command()
+@click.argument("homes", metavar="HOME...", nargs=-1, required=True, type=click.Path())
+@click.option("--out", "-o", default="appliances.model", show_default=True, metavar="MODEL", help="The file to write.")
+@click.option(
+    "--lookahead",
+    default="3h",
+    show_default=True,
+    metavar="TIME",
+    help="How long a live result may wait for later readings: 0s, 30s, 10min.",
+)
+@click.option("--step", metavar="TIME", help="Average the readings to this interval first, such as 1min.")
+@click.option(
+    "--preset",
+    type=click.Choice(["default", "paper"]),
+    default="default",
+    show_default=True,
+    help="paper: transient features only, one change per event, no durations.",
+)
+@options.reading
+@options.seed
+@options.quiet
+def learn(out: str, **arguments: Any) -> None:
+    """Learn appliances from mains and sub-meters.
+
+    Each HOME is a file or folder with timestamp, mains, and a column of watts for each appliance.
+    """
+    from wattshed.jobs.learn import learn
+
+    _deliver_model(learn(**arguments), out)
+
+
+@click.command()
+@click.argument("sources", metavar="MAINS...", nargs=-1, required=True, type=click.Path())
+@click.option("--model", type=click.Path(), help="From learn, or an earlier run.  [default: discover the appliances]")
+@options.reading
+@options.seed
+@options.out_folder()
+@options.quiet
+def disaggregate(out: str, format: str, **arguments: Any) -> None:
+    """Split a home's mains by appliance.
+
+    With - for MAINS, it reads lines of timestamp,mains from standard input and writes JSON lines as they are decided.
+    """
+    from wattshed.jobs.disaggregate import disaggregate, disaggregate_lines
+
+    if "-" not in arguments["sources"]:
+        deliver(disaggregate(**arguments), out, format)
+    elif arguments["model"] is None or len(arguments["sources"]) > 1:
+        raise click.UsageError("Standard input needs --model, and cannot be mixed with files.")
+    else:
+        for lines in disaggregate_lines(cast(BufferedIOBase, sys.stdin.buffer), arguments["model"], arguments["tz"]):
+            click.echo(lines, nl=False)
+
+
+@click.command()
+@click.argument("estimate", type=click.Path())
+@click.argument("truth", type=click.Path())
+@click.option("--match", is_flag=True, help="Pair columns by best fit, not by name, as for discovered appliances.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.reading
+@options.quiet
+def score(as_json: bool, **arguments: Any) -> None:
+    """Score a disaggregation against sub-meters, beside always-zero.
+
+    ESTIMATE is an appliances table or the folder that holds one. TRUTH is a home with sub-meters.
+    """
+    from wattshed.jobs.score import score
+
+    result = score(**arguments)
+    click.echo(json.dumps(result.as_json(), indent=2) if as_json else result.summary())
+
+
+@click.command()
+@click.argument("model", type=click.Path())
+@click.argument("old")
+@click.argument("new")
+@options.quiet
+def rename(model: str, old: str, new: str) -> None:
+    """Rename an appliance in a model file."""
+    from wattshed.jobs.learn import rename
+
+    _deliver_model(rename(model, {old: new}), model)

@@ -1,0 +1,171 @@
+"""What the classifier sees of an event: its transient, and the mains on either side of it.
+
+The transient features read the event's own span and the one before. The context reads the spans that had closed
+`lookahead_s` after the event, so that live readings give the same features as a file.
+"""
+
+import numpy as np
+
+from wattshed.appliances.events import Spans
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.jit import kernel
+
+HISTORY_S = 7200.0
+MOST_NEIGHBOURS = 256
+_WINDOWS_S = (45.0, 180.0, 720.0, 2400.0, np.inf)
+_EDGE_SIZES_W = (50.0, 400.0, 1500.0)
+_NEAREST_SPANS = 3
+_NEAREST_STAIRS = 2
+_SMALLEST_STAIR_W = 40.0
+_MATCH_SHARE = 0.12
+_NEVER_S = 1e5
+
+TRANSIENT_FEATURES = 8
+_PER_WINDOW, _PER_EDGE_SIZE, _PER_STAIR, _MATCHES = 4, 4, 2, 4
+_EDGES_AT = _NEAREST_SPANS + _PER_WINDOW * len(_WINDOWS_S)
+_STAIRS_AT = _EDGES_AT + _PER_EDGE_SIZE * len(_EDGE_SIZES_W)
+_MATCHES_AT = _STAIRS_AT + _PER_STAIR * (_NEAREST_STAIRS + 1)
+_PER_SIDE = _MATCHES_AT + _MATCHES
+CONTEXT_FEATURES = 2 + 2 * _PER_SIDE
+
+
+def transient_features(spans: Spans, reactive: bool) -> Floats:
+    """(events, TRANSIENT_FEATURES): the step, its overshoot and shape, the ripple either side, the reactive step."""
+
+    def before(values: Floats) -> Floats:
+        return np.where(spans.after_gap, values, np.append(values[:1], values[:-1]))
+
+    columns = [
+        np.nan_to_num(spans.step_w),
+        spans.level_w - before(spans.level_w),
+        spans.peak_w - spans.level_w,
+        spans.first_w - spans.head_w,
+        spans.tail_w - spans.head_w,
+        spans.std_w,
+        before(spans.std_w),
+        reactive * (spans.reactive_var - before(spans.reactive_var)),
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def context_features(spans: Spans, first: int, stop: int, lookahead_s: float) -> Floats:
+    """(events, CONTEXT_FEATURES) for events `first` to `stop`."""
+    events = np.arange(first, stop)
+    run = np.cumsum(spans.after_gap)
+    earliest = np.maximum.reduce(
+        [
+            np.searchsorted(spans.closed_s, spans.start_s[events] - HISTORY_S),
+            np.searchsorted(run, run[events]),
+            events - MOST_NEIGHBOURS,
+        ]
+    )
+    latest = np.minimum.reduce(
+        [
+            np.searchsorted(spans.closed_s, spans.start_s[events] + lookahead_s, "right") - 1,
+            np.searchsorted(run, run[events], "right") - 1,
+            events + MOST_NEIGHBOURS,
+        ]
+    )
+    brief = spans.readings <= 2
+    out = np.zeros((len(events), CONTEXT_FEATURES), np.float32)
+    _context(spans.start_s, spans.duration_s, spans.level_w, brief, first, earliest, np.maximum(latest, events), out)
+    return out
+
+
+@kernel(_nrt=False, inline="always")
+def _whole_step(level_w: Floats, brief: Bools, event: int, earliest: int, latest: int) -> float:
+    """The step at an event, with the part that a reading averaged over the switching left on either side."""
+    if event <= earliest:
+        return 0.0
+    step = whole = level_w[event] - level_w[event - 1]
+    if event - 1 > earliest and brief[event - 1] and step * (level_w[event - 1] - level_w[event - 2]) > 0:
+        whole += level_w[event - 1] - level_w[event - 2]
+    if event < latest and brief[event] and step * (level_w[event + 1] - level_w[event]) > 0:
+        whole += level_w[event + 1] - level_w[event]
+    return float(whole)
+
+
+@kernel(_nrt=False)
+def _context(
+    start_s: Floats,
+    duration_s: Floats,
+    level_w: Floats,
+    brief: Bools,
+    first: int,
+    earliest: Ints,
+    latest: Ints,
+    out: Floats,
+) -> None:
+    for row in range(len(out)):
+        event, low, high = first + row, earliest[row], latest[row]
+        own_step = _whole_step(level_w, brief, event, low, high)
+        out[row, 0], out[row, 1] = own_step, level_w[event]
+        for side in range(2):
+            features = out[row, 2 + side * _PER_SIDE :]
+            way, count = 2 * side - 1, high - event if side else event - low
+            _windows(start_s, duration_s, level_w, event, way, count, features)
+            _edges(start_s, level_w, brief, event, way, low, high, own_step, features)
+
+
+@kernel(_nrt=False)
+def _windows(
+    start_s: Floats, duration_s: Floats, level_w: Floats, event: int, way: int, count: int, out: Floats
+) -> None:
+    """On one side: the nearest levels, then the lowest, highest and mean level and the travel within each window."""
+    own = level_w[event]
+    for near in range(_NEAREST_SPANS):
+        out[near] = own - level_w[event + way * min(near + 1, count)]
+    lowest, highest, energy, covered_s, travel, passed = own, own, 0.0, 1e-9, 0.0, 0
+    for window in range(len(_WINDOWS_S)):
+        while passed < count:
+            other = event + way * (passed + 1)
+            if abs(start_s[other + (way < 0)] - start_s[event]) > _WINDOWS_S[window]:
+                break
+            lowest, highest = min(lowest, level_w[other]), max(highest, level_w[other])
+            energy += (own - level_w[other]) * duration_s[other]
+            covered_s += duration_s[other]
+            travel += abs(level_w[other] - level_w[other - way])
+            passed += 1
+        at = _NEAREST_SPANS + _PER_WINDOW * window
+        out[at], out[at + 1], out[at + 2], out[at + 3] = own - lowest, highest - own, energy / covered_s, travel
+
+
+@kernel(_nrt=False)
+def _edges(
+    start_s: Floats,
+    level_w: Floats,
+    brief: Bools,
+    event: int,
+    way: int,
+    earliest: int,
+    latest: int,
+    own_step: float,
+    out: Floats,
+) -> None:
+    """On one side, the time to and size of: the nearest rise and fall of each size; the stairs down from this level,
+    which are the edges of the loads now on; and the nearest steps that repeat and that undo this one."""
+    for at in range(_EDGES_AT, _PER_SIDE, 2):
+        out[at] = _NEVER_S
+    lowest, stairs = level_w[event], 0
+    largest_at = _STAIRS_AT + _PER_STAIR * _NEAREST_STAIRS
+    for passed in range(latest - event if way > 0 else event - earliest):
+        other = event + way * (passed + 1)
+        edge = other + (way < 0)
+        is_stair = level_w[other] < lowest - _SMALLEST_STAIR_W
+        if not is_stair and abs(level_w[edge] - level_w[edge - 1]) < _SMALLEST_STAIR_W:
+            continue
+        step, away_s = _whole_step(level_w, brief, edge, earliest, latest), abs(start_s[edge] - start_s[event])
+        for size in range(len(_EDGE_SIZES_W)):
+            at = _EDGES_AT + _PER_EDGE_SIZE * size + 2 * (step < 0)
+            if out[at] == _NEVER_S and abs(step) > _EDGE_SIZES_W[size]:
+                out[at], out[at + 1] = away_s, step
+        if is_stair:
+            lowest = level_w[other]
+            if stairs < _NEAREST_STAIRS:
+                out[_STAIRS_AT + _PER_STAIR * stairs], out[_STAIRS_AT + _PER_STAIR * stairs + 1] = away_s, abs(step)
+            if abs(step) > out[largest_at + 1]:
+                out[largest_at], out[largest_at + 1] = away_s, abs(step)
+            stairs += 1
+        at = _MATCHES_AT + 2 * (step * own_step < 0)
+        if out[at] == _NEVER_S and abs(edge - event) > 1 and abs(abs(step / own_step) - 1) < _MATCH_SHARE:
+            out[at], out[at + 1] = away_s, abs(step) - abs(own_step)

@@ -1,0 +1,163 @@
+"""Learning a model from mains and sub-meters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from wattshed.appliances.classifier import Head, directions
+from wattshed.appliances.events import Spans
+from wattshed.appliances.labels import UNKNOWN, aligned, find_levels, nearest_state
+from wattshed.appliances.model import Appliance, ApplianceModel, Design
+from wattshed.appliances.series import Recording, joined
+from wattshed.appliances.trees import grow_classifier, grow_median
+from wattshed.appliances.watts import StateHistory
+from wattshed.core.arrays import Floats, Ints
+from wattshed.core.progress import track
+from wattshed.core.threads import ordered_map
+from wattshed.fhmm.kernels import dwell_bin
+
+_DWELL_BINS = 34
+_STD_PER_MEAN_DEVIATION = 2**0.5  # of a Laplace distribution
+_REFINER_ROWS = 6000
+# Priors for what was seldom seen: each transition starts with this count, and its step with this spread.
+_PRIOR_TRANSITIONS, _PRIOR_STEP_SPREAD, _PRIOR_STEPS = 0.2, 0.15, 3
+_STD_PER_MEDIAN_DEVIATION = 2.0
+_LEAST_OTHER_W, _LEAST_OTHER_STEP_W = 50.0, 20.0
+_LEAST_VISIBLE_SHARE = 0.15
+
+
+def learn_model(recordings: Sequence[Recording], design: Design, seed: int = 0) -> ApplianceModel:
+    """Sub-meters of the same name in different recordings are one appliance.
+
+    One that cannot be learned becomes a constant, whose description says why.
+    """
+    names = list(dict.fromkeys(name for recording in recordings for name in recording.submeters_w))
+    spans, features, watts = _examples(recordings, names, design)
+    appliances = [_dynamics(name, spans, column) for name, column in zip(names, watts.T, strict=True)]
+    labels = np.column_stack([nearest_state(a.power_w, column) for a, column in zip(appliances, watts.T, strict=True)])
+    states = np.maximum(labels, 0)
+    model = ApplianceModel(design, tuple(appliances))
+    usual_w = model.usual_w(states)
+    history = StateHistory(len(names)).features(spans, states, usual_w)
+
+    def train(index: int) -> Appliance:
+        rng = np.random.default_rng([seed, index])
+        return _with_trees(appliances[index], design, spans, features, history[index], watts[:, index], rng)
+
+    trained = ordered_map(train, range(len(names)))
+    quiet = np.isfinite(spans.step_w) & (np.diff(states, axis=0, prepend=0) == 0).all(1)
+    return replace(
+        model,
+        appliances=tuple(track(trained, "Learning appliances", len(names))),
+        other_w=max(float(np.median(spans.level_w - usual_w.sum(1))), _LEAST_OTHER_W),
+        other_step_w=max(float(np.median(np.append(np.abs(spans.step_w[quiet]), 0))), _LEAST_OTHER_STEP_W),
+    )
+
+
+def _examples(recordings: Sequence[Recording], names: Sequence[str], design: Design) -> tuple[Spans, Floats, Floats]:
+    """The events of all recordings, their features, and each sub-meter's mean until the next event."""
+    parts, features, watts = [], [], []
+    for recording in recordings:
+        spans = design.find_events(recording.mains)
+        means = np.full((len(spans.start_s), len(names)), np.nan)
+        for name, submeter_w in recording.submeters_w.items():
+            means[:, names.index(name)] = spans.mean_of(aligned(recording.mains, submeter_w))
+        parts.append(spans)
+        features.append(design.features(spans, 0, len(means)))
+        watts.append(means)
+    return joined(*parts), np.concatenate(features), np.concatenate(watts)
+
+
+def _states_before(spans: Spans, states: Ints) -> Ints:
+    """UNKNOWN unless the state is known on both sides of the event."""
+    return np.where(spans.after_gap | (states == UNKNOWN), UNKNOWN, np.roll(states, 1))
+
+
+def _dynamics(name: str, spans: Spans, watts: Floats) -> Appliance:
+    """States, transitions, durations and J."""
+    known = ~np.isnan(watts)
+    if not known.any():
+        return Appliance.constant(name, 0, "its sub-meter has no readings")
+    levels_w = find_levels(watts[known], spans.duration_s[known])
+    states, count = nearest_state(levels_w, watts), len(levels_w)
+    before = _states_before(spans, states)
+    seen = before != UNKNOWN
+    moved = seen & (before != states)
+    if not moved.any():
+        return Appliance.constant(name, levels_w[0], "it does not switch often enough, or by enough watts")
+    occupancy = np.bincount(states[known], spans.duration_s[known]) / spans.duration_s[known].sum()
+    own_steps_w = np.diff(watts, prepend=np.nan)
+    if np.clip(spans.step_w[moved] / own_steps_w[moved], -1, 1).mean() < _LEAST_VISIBLE_SHARE:
+        reason = "the mains does not step when it does; check that it is on this supply, and that the clocks agree"
+        return Appliance.constant(name, levels_w[occupancy.argmax()], reason)
+
+    counts = np.bincount((before * count + states)[seen], minlength=count**2).reshape(count, count) + _PRIOR_TRANSITIONS
+    transitions = counts / counts.sum(1, keepdims=True)
+    step_w, step_std_w = _steps(levels_w, before, states, np.where(moved, spans.step_w, own_steps_w))
+    members = [np.append(watts[states == state], level_w) for state, level_w in enumerate(levels_w)]
+    return Appliance(
+        name=name,
+        power_w=levels_w,
+        power_std_w=_STD_PER_MEAN_DEVIATION * np.array([np.abs(values - values[-1]).mean() for values in members]),
+        range_w=np.array([[values.min(), values.max()] for values in members]),
+        occupancy=occupancy,
+        transitions=transitions,
+        hazards=_hazards(spans, before, states, 1 - transitions.diagonal()),
+        step_w=step_w,
+        step_std_w=step_std_w,
+        runs=int(np.sum(moved & (before == 0))),
+    )
+
+
+def _steps(levels_w: Floats, before: Ints, states: Ints, steps_w: Floats) -> tuple[Floats, Floats]:
+    """The centre and spread of the step at each transition, drawn towards the difference of the levels."""
+    step_w = levels_w - levels_w[:, None]
+    std_w = _PRIOR_STEP_SPREAD * np.abs(step_w)
+    for pair in np.ndindex(step_w.shape):
+        seen_w = steps_w[(before == pair[0]) & (states == pair[1])]
+        if len(seen_w):
+            step_w[pair] = np.median(np.append(seen_w, step_w[pair]))
+            spread_w = _STD_PER_MEDIAN_DEVIATION * np.median(np.abs(seen_w - step_w[pair]))
+            std_w[pair] = np.average([spread_w, std_w[pair]], weights=[len(seen_w), _PRIOR_STEPS])
+    return step_w, std_w
+
+
+def _hazards(spans: Spans, before: Ints, states: Ints, overall: Floats) -> Floats:
+    """The share of events that ended a state, by the time spent in it, drawn towards the state's overall share."""
+    entered = np.maximum.accumulate(np.where(before != states, np.arange(len(states)), 0))
+    seen = np.flatnonzero(before != UNKNOWN)
+    cell = before[seen] * _DWELL_BINS + dwell_bin(spans.start_s[seen] - spans.start_s[entered[seen - 1]], _DWELL_BINS)
+
+    def smoothed(weights: Floats) -> Floats:
+        table = np.bincount(cell, weights, len(overall) * _DWELL_BINS).reshape(-1, _DWELL_BINS)
+        return np.array([np.convolve(row, [0.5, 1, 0.5], "same") for row in table])
+
+    left, at_risk = smoothed(1.0 * (before != states)[seen]), smoothed(np.ones(len(seen)))
+    return np.asarray((left + 1) / (at_risk + 1 / overall[:, None]))
+
+
+def _with_trees(
+    appliance: Appliance,
+    design: Design,
+    spans: Spans,
+    features: Floats,
+    history: Floats,
+    watts: Floats,
+    rng: np.random.Generator,
+) -> Appliance:
+    if len(appliance.power_w) == 1 or not features.size:
+        return appliance
+    seed = int(rng.integers(2**31))
+    train = design.plugins.classifier or partial(grow_classifier, seed=seed)
+    states = nearest_state(appliance.power_w, watts)
+    before = _states_before(spans, states)
+    moves = np.where(before == UNKNOWN, UNKNOWN, directions(before, states))
+    direction_head = Head.fit(train, features, moves, np.ones(len(moves)), rng)
+    state_head = Head.fit(train, features, states, np.sqrt(spans.duration_s), rng)
+    on = np.flatnonzero(states > 0)
+    on = np.sort(rng.permutation(on)[:_REFINER_ROWS])
+    excess_w = watts[on] - appliance.power_w[states[on]]
+    refiner = grow_median(np.hstack([history[on], features[on]]), excess_w, spans.duration_s[on], seed)
+    return replace(appliance, direction_head=direction_head, state_head=state_head, refiner=refiner)

@@ -1,0 +1,223 @@
+"""What is known about a home's appliances, and how that becomes a factorial HMM."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wattshed.appliances.classifier import DIRECTIONS, Head, Train, directions
+from wattshed.appliances.events import TRANSIENT_S, Detector, EventFinder, Spans
+from wattshed.appliances.features import CONTEXT_FEATURES, TRANSIENT_FEATURES, context_features, transient_features
+from wattshed.appliances.series import MAINS_COLUMNS
+from wattshed.appliances.trees import Forest
+from wattshed.core.arrays import Floats, Ints
+from wattshed.core.errors import InputError
+from wattshed.fhmm.estimators import Estimator, Laplace, Residual
+from wattshed.fhmm.model import FactorialHMM, Preset
+from wattshed.fhmm.search import Search
+
+OTHER = "other"
+SLOWEST_STEP_S = 120.0
+DEFAULT_LOOKAHEAD_S = 3 * 3600.0
+_FEATURES_SHARE_OF_LAG = 2 / 3
+_LONGEST_SPAN_S = 300.0
+_RATE_TOLERANCE = 2.1
+
+# The parts of a path's score see the same mains, and neighbouring events share their context, so that at full weight
+# they would count evidence many times over. A wrong level persists longest, and weighs least.
+_DIRECTION_WEIGHT, _STATE_WEIGHT, _STEP_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.3, 0.5, 0.15
+# A state's rarity is paid for once, on entering it, while dividing by it would reward every event spent there.
+_STATE_PRIOR_POWER = 0.6
+_LEVEL_NOISE_W, _STEP_NOISE_W = 20.0, 10.0
+_UNMODELLED_LEVEL_SHARE, _UNMODELLED_STEP_SHARE = 0.99, 0.7
+_BEAM_WIDTH, _MOST_CHANGES, _MARGIN = 32, 3, 10.0
+
+
+@dataclass(frozen=True)
+class Plugins:
+    """A researcher's own parts, in plain Python. A model that uses any lives in memory only."""
+
+    detector: Detector | None = None
+    features: Callable[[Spans], ArrayLike] | None = None
+    """A row of further features for each span."""
+    classifier: Train | None = None
+    estimator: Estimator | None = None
+    """J, over two channels: the mean power until the next event, and the step at this one."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """How mains become events and features. Learning and decoding share it."""
+
+    step_s: float
+    lookahead_s: float = DEFAULT_LOOKAHEAD_S
+    """The lag: the result for a reading rests on the mains until this long after it."""
+    reactive: bool = False
+    transient: bool = True
+    context: bool = True
+    preset: Preset = "default"
+    plugins: Plugins = field(default_factory=Plugins)
+
+    @property
+    def features_lookahead_s(self) -> float:
+        """The features' part of the lag. The beam search has the rest to change its mind."""
+        return self.lookahead_s * _FEATURES_SHARE_OF_LAG
+
+    @property
+    def find_events(self) -> EventFinder:
+        return EventFinder(self.step_s, min(_LONGEST_SPAN_S, self.features_lookahead_s / 2), self.plugins.detector)
+
+    @property
+    def feature_count(self) -> int:
+        """Without a plug-in's."""
+        return TRANSIENT_FEATURES * self.transient + CONTEXT_FEATURES * self.context
+
+    def features(self, spans: Spans, first: int, stop: int) -> Floats:
+        parts = [np.empty((stop - first, 0), np.float32)]
+        if self.transient:
+            parts.append(transient_features(spans, self.reactive)[first:stop])
+        if self.context:
+            parts.append(context_features(spans, first, stop, self.features_lookahead_s))
+        if self.plugins.features:
+            own = np.asarray(self.plugins.features(spans), np.float32)
+            parts.append(np.nan_to_num(own.reshape(len(spans.start_s), -1)[first:stop]))
+        return np.hstack(parts)
+
+    def suits(self, step_s: float) -> bool:
+        """Whether events look alike at that rate. They do at all rates that resolve a transient."""
+        ratio = max(step_s, TRANSIENT_S) / max(self.step_s, TRANSIENT_S)
+        return 1 / _RATE_TOLERANCE <= ratio <= _RATE_TOLERANCE
+
+    def require_fit(self, name: str, step_s: float, has_reactive: bool) -> None:
+        """Refuse mains unlike those that were learned from. A step of 0 stands for too few readings to tell."""
+        if step_s and not self.suits(step_s):
+            raise InputError(
+                f"{name} has a reading every {step_s:g} s, but the model was learned at {self.step_s:g} s, and "
+                f"switching looks different at the two rates. Learn a model from readings at the rate of {name}"
+                + (f" (learn --step {step_s:g}s)." if self.step_s < step_s <= SLOWEST_STEP_S else ".")
+            )
+        if self.reactive and not has_reactive:
+            raise InputError(
+                f"{name} has no mains_reactive, which the model was learned with. Add it, or learn without it."
+            )
+
+
+@dataclass(frozen=True)
+class Appliance:
+    """States rise in power, from off or standby. An appliance with one state is a constant load."""
+
+    name: str
+    power_w: Floats
+    """Per state, as are the next three."""
+    power_std_w: Floats
+    range_w: Floats
+    occupancy: Floats
+    transitions: Floats
+    """(states, states) chances per event."""
+    hazards: Floats
+    """(states, dwell bins): the chance of leaving at an event, by the time spent in the state."""
+    step_w: Floats
+    """(states, states): the step that the mains shows at each transition."""
+    step_std_w: Floats
+    runs: int = 0
+    """How often it switched on while it was learned."""
+    direction_head: Head | None = None
+    state_head: Head | None = None
+    refiner: Forest | None = None
+    confidence: float | None = None
+    """From 0 to 1, for an appliance that was discovered rather than sub-metered."""
+    description: str = ""
+    """Shown beside the name in the report."""
+
+    @classmethod
+    def constant(cls, name: str, power_w: float, description: str = "") -> "Appliance":
+        one, zero = np.ones((1, 1)), np.zeros((1, 1))
+        level = np.array([float(power_w)])
+        return cls(name, level, zero[0], np.full((1, 2), level), one[0], one, zero, zero, zero, description=description)
+
+    def scores(self, features: Floats) -> Floats:
+        """C: (events, states, states) log likelihoods of each transition."""
+        states = np.arange(len(self.power_w))
+        scores = np.zeros((len(features), len(states), len(states)))
+        if self.direction_head:
+            by_direction = self.direction_head.log_likelihoods(features, DIRECTIONS)
+            scores += _DIRECTION_WEIGHT * by_direction[:, directions(states[:, None], states)]
+        if self.state_head:
+            scores += (
+                _STATE_WEIGHT * self.state_head.log_likelihoods(features, len(states), _STATE_PRIOR_POWER)[:, None]
+            )
+        return scores
+
+    def watts(self, states: Ints, features: Floats, history: Floats) -> Floats:
+        watts, on = self.power_w[states], np.flatnonzero(states)
+        if self.refiner and len(on):
+            watts[on] += self.refiner.sums(np.hstack([history[on], features[on]]))[:, 0]
+        return np.clip(watts, self.range_w[states, 0], self.range_w[states, 1])
+
+
+@dataclass(frozen=True)
+class ApplianceModel:
+    design: Design
+    appliances: tuple[Appliance, ...]
+    other_w: float = 300.0
+    """The usual size of the load that no appliance explains, and of its steps."""
+    other_step_w: float = 30.0
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            if not name or name in (OTHER, *MAINS_COLUMNS) or self.names.count(name) > 1:
+                raise InputError(f"An appliance cannot be called {name!r}, as that name is taken. Rename it.")
+
+    @property
+    def names(self) -> list[str]:
+        return [appliance.name for appliance in self.appliances]
+
+    def renamed(self, names: Mapping[str, str]) -> "ApplianceModel":
+        if unknown := names.keys() - set(self.names):
+            raise InputError(f"The model has no appliance {min(unknown)!r}; it has {', '.join(self.names)}.")
+        return replace(self, appliances=tuple(replace(a, name=names.get(a.name, a.name)) for a in self.appliances))
+
+    @cached_property
+    def hmm(self) -> FactorialHMM:
+        """Its channels are those of `observed`."""
+        paper = self.design.preset == "paper"
+        residuals = [
+            Residual(self.other_w, _UNMODELLED_LEVEL_SHARE),
+            Residual(self.other_step_w, _UNMODELLED_STEP_SHARE, signed=True),
+        ]
+        estimator = Laplace(residuals, weight=[1.0, 0.0] if paper else [_LEVEL_WEIGHT, _STEP_WEIGHT])
+
+        def level_and_step(level: Floats | float, step: Floats | float) -> Floats:
+            return np.stack(np.broadcast_arrays(level, step), axis=-1)
+
+        bins = max(a.hazards.shape[1] for a in self.appliances)
+        hazards = [np.pad(a.hazards, [(0, 0), (0, bins - a.hazards.shape[1])], "edge") for a in self.appliances]
+        moves = [1 - np.eye(len(a.power_w)) for a in self.appliances]
+        return FactorialHMM(
+            means=[level_and_step(a.power_w, 0) for a in self.appliances],
+            variances=[level_and_step(a.power_std_w, a.step_std_w.diagonal()) ** 2 for a in self.appliances],
+            transitions=[a.transitions for a in self.appliances],
+            initial=[a.occupancy for a in self.appliances],
+            hazards=None if paper else hazards,
+            move_means=[level_and_step(0, a.step_w * m) for a, m in zip(self.appliances, moves, strict=True)],
+            move_variances=[
+                level_and_step(0, a.step_std_w * m) ** 2 for a, m in zip(self.appliances, moves, strict=True)
+            ],
+            noise_std=[_LEVEL_NOISE_W, _STEP_NOISE_W],
+            estimator=self.design.plugins.estimator or estimator,
+        )
+
+    def search(self) -> Search:
+        if self.design.preset == "paper":
+            return self.hmm.search("paper", beam_width=_BEAM_WIDTH)
+        return self.hmm.search(beam_width=_BEAM_WIDTH, max_changes=_MOST_CHANGES, margin=_MARGIN)
+
+    def usual_w(self, states: Ints) -> Floats:
+        return np.column_stack([a.power_w[column] for a, column in zip(self.appliances, states.T, strict=True)])
+
+
+def observed(spans: Spans) -> Floats:
+    """What J explains at each event: the power until the next, and the step."""
+    return np.column_stack([spans.level_w, spans.step_w])

@@ -1,0 +1,98 @@
+"""A home's readings as plain arrays."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Floats
+from wattshed.core.errors import InputError
+from wattshed.readings.homes import Home
+
+Columns = TypeVar("Columns", bound=tuple[Any, ...])
+
+MAINS_COLUMNS = ("timestamp", "mains", "mains_reactive")
+# Until then, float64 seconds keep every microsecond.
+LATEST_TIME_S = 2**32
+_BLOCK_ROWS = 250_000
+
+
+class Mains(NamedTuple):
+    """Readings in time order, as float64. `reactive_var` is zero where it was not measured."""
+
+    time_s: Floats
+    power_w: Floats
+    reactive_var: Floats
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> "Mains":
+        reactive = pl.col("mains_reactive") if "mains_reactive" in table.columns else pl.zeros(pl.len())
+        columns = table.select(
+            pl.col("timestamp").dt.epoch("us"), "mains", reactive.cast(pl.Float64).fill_nan(0).fill_null(0).alias("var")
+        )
+        time_us, power_w, reactive_var = (np.array(column.to_numpy(), float) for column in columns)
+        return cls(time_us / 1e6, power_w, reactive_var)
+
+    @property
+    def step_s(self) -> float:
+        return usual_step_s(self.time_s)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One home's mains, with a value or NaN from each sub-meter at each reading."""
+
+    name: str
+    mains: Mains
+    submeters_w: Mapping[str, Floats] = field(default_factory=dict)
+    has_reactive: bool = False
+
+    @classmethod
+    def of(cls, home: Home, submeters: bool = True) -> "Recording":
+        table = _readings(home, submeters).collect()
+        if len(table) < 2:
+            raise InputError(f"{home.name} has fewer than two mains readings. Give a longer recording.")
+        watts = {c.name: c.cast(pl.Float32).to_numpy() for c in table if c.name not in MAINS_COLUMNS}
+        return cls(home.name, Mains.of(table), watts, has_reactive(table))
+
+    def averaged(self, step_s: float) -> "Recording":
+        """Means over intervals of `step_s`, as a slower meter would report them."""
+        slots, first = np.unique(self.mains.time_s // step_s, return_index=True)
+
+        def means(values: Floats) -> Floats:
+            return np.asarray(np.add.reduceat(values, first) / np.diff(first, append=len(values)))
+
+        mains = Mains(slots * step_s, means(self.mains.power_w), means(self.mains.reactive_var))
+        return Recording(self.name, mains, {k: means(v) for k, v in self.submeters_w.items()}, self.has_reactive)
+
+
+def usual_step_s(time_s: Floats) -> float:
+    """The median time between readings; 0 if there are too few to tell."""
+    steps = np.diff(time_s)
+    return float(np.median(steps[steps > 0]).round(3)) if steps.any() else 0.0
+
+
+def mains_blocks(home: Home) -> Iterator[pl.DataFrame]:
+    """The mains readings in blocks, so that years of them never sit in memory."""
+    table = _readings(home, submeters=False)
+    return (block for block in table.collect_batches(chunk_size=_BLOCK_ROWS, maintain_order=True) if len(block))
+
+
+def has_reactive(table: pl.DataFrame) -> bool:
+    return "mains_reactive" in table.columns and bool(table["mains_reactive"].is_finite().any())
+
+
+def rows(columns: Columns, which: Any) -> Columns:
+    """The same rows of each array of a named tuple."""
+    return type(columns)(*(column[which] for column in columns))
+
+
+def joined(*parts: Columns) -> Columns:
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _readings(home: Home, submeters: bool) -> pl.LazyFrame:
+    table = home.table if submeters else home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False))
+    return table.filter(pl.col("mains").is_finite())

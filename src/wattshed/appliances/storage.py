@@ -1,0 +1,94 @@
+"""An appliance model as a file."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from wattshed.appliances.classifier import DIRECTIONS, Head
+from wattshed.appliances.model import Appliance, ApplianceModel, Design, Plugins
+from wattshed.appliances.trees import Forest
+from wattshed.appliances.watts import STATE_FEATURES
+from wattshed.core.errors import InputError
+from wattshed.core.modelfile import open_model, write_model
+from wattshed.core.output import PathLike
+
+Arrays = Mapping[str, NDArray[Any]]
+
+MODEL_FILE = "appliances.model"
+_KIND = "appliances"
+_NOTES = ("name", "runs", "confidence", "description")
+_TABLES = ("power_w", "power_std_w", "range_w", "occupancy", "transitions", "hazards", "step_w", "step_std_w")
+
+
+def write_appliance_model(model: ApplianceModel, path: Path) -> None:
+    """Write to a staged path."""
+    if model.design.plugins != Plugins():
+        raise InputError("A model file holds no code, so a model with plug-ins cannot be saved. Use it from memory.")
+    settings = {
+        "design": {part.name: getattr(model.design, part.name) for part in fields(Design) if part.name != "plugins"},
+        "other_w": model.other_w,
+        "other_step_w": model.other_step_w,
+        "appliances": [{key: getattr(appliance, key) for key in _NOTES} for appliance in model.appliances],
+    }
+    arrays = {
+        f"{number}/{key}": array
+        for number, appliance in enumerate(model.appliances)
+        for key, array in _arrays_of(appliance).items()
+    }
+    write_model(path, _KIND, settings, arrays)
+
+
+def load_model(source: ApplianceModel | PathLike) -> ApplianceModel:
+    if isinstance(source, ApplianceModel):
+        return source
+    with open_model(source, _KIND) as stored:
+        design = Design(**stored.settings["design"])
+        appliances = tuple(
+            _appliance(notes, _under(f"{number}/", stored.arrays), design.feature_count)
+            for number, notes in enumerate(stored.settings["appliances"])
+        )
+        return ApplianceModel(design, appliances, stored.settings["other_w"], stored.settings["other_step_w"])
+
+
+def _arrays_of(appliance: Appliance) -> Arrays:
+    arrays = {key: getattr(appliance, key) for key in _TABLES}
+    forests: dict[str, Any] = {"refiner": appliance.refiner}
+    for key, head in ("direction", appliance.direction_head), ("state", appliance.state_head):
+        if head:
+            forests[key], arrays[f"{key}/classes"], arrays[f"{key}/prior"] = head.classifier, head.classes, head.prior
+    for key, forest in forests.items():
+        if forest:
+            arrays |= {f"{key}/{part}": array for part, array in forest._asdict().items()}
+    return arrays
+
+
+def _appliance(notes: Mapping[str, Any], arrays: Arrays, features: int) -> Appliance:
+    refiner = _under("refiner/", arrays)
+    return Appliance(
+        **{**notes, **{key: arrays[key] for key in _TABLES}},
+        direction_head=_head(_under("direction/", arrays), features, DIRECTIONS),
+        state_head=_head(_under("state/", arrays), features, len(arrays["power_w"])),
+        refiner=_forest(refiner, STATE_FEATURES + features, 1) if refiner else None,
+    )
+
+
+def _head(arrays: Arrays, features: int, most_classes: int) -> Head | None:
+    if not arrays:
+        return None
+    classes = arrays["classes"]
+    if classes.max() >= most_classes or arrays["prior"].shape != classes.shape:
+        raise ValueError("its classes are inconsistent")
+    return Head(_forest(arrays, features, len(classes)), classes, arrays["prior"])
+
+
+def _forest(arrays: Arrays, features: int, outputs: int) -> Forest:
+    forest = Forest(*(arrays[part] for part in Forest._fields))
+    forest.check(features, outputs)
+    return forest
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}

@@ -1,0 +1,150 @@
+"""The report of `disaggregate`, and the words for a model."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from wattshed.appliances.accounts import Account
+from wattshed.appliances.model import OTHER, Appliance, ApplianceModel
+from wattshed.appliances.tables import totals
+from wattshed.core.arrays import Floats
+from wattshed.report import charts, wording
+from wattshed.report.page import Chart, Page, Section, Table
+
+_MOST_POINTS = 11_000
+_PLOT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 1440)
+_FIRST_VIEW_POINTS = 2880
+_NAMED_IN_FINDINGS = 4
+_STAMP = pl.col("timestamp")
+
+
+def describe_model(model: ApplianceModel) -> str:
+    design, width = model.design, max(map(len, model.names))
+    lines = [
+        f"A model of {wording.count(len(model.names), 'appliance')}, for mains read every {design.step_s:g} s"
+        f"{' with reactive power' * design.reactive}. Live results take up to {_duration(design.lookahead_s)}."
+    ]
+    for appliance in model.appliances:
+        seen = f"; seen to run {wording.count(appliance.runs, 'time')}" if appliance.runs else ""
+        lines.append(f"  {appliance.name:{width}}  {_levels(appliance)}{seen}")
+    return "\n".join(lines)
+
+
+def appliance_findings(account: Account) -> list[str]:
+    minutes, energy_kwh = account.by_minute, _energy_kwh(account.by_minute).sum(0)
+    hours, first, last = minutes["hours"].to_numpy().sum(), minutes["timestamp"][0], minutes["timestamp"][-1]
+    shares, names = _shares(energy_kwh), account.model.names
+    findings = [
+        f"{account.name} used {wording.energy(energy_kwh.sum())} in {_duration(3600 * hours)} of readings from "
+        f"{wording.day(first)} to {wording.day(last)}, or {wording.energy(24 * energy_kwh.sum() / hours)} a day."
+    ]
+    largest = [i for i in np.argsort(-energy_kwh[:-1], kind="stable")[:_NAMED_IN_FINDINGS] if energy_kwh[i] > 0]
+    if largest:
+        named = [f"{names[i]} ({wording.percent(shares[i])})" for i in largest]
+        findings.append(f"The largest {'uses are' if len(named) > 1 else 'use is'} {wording.listing(named)}.")
+    if energy_kwh[-1] >= 0:
+        findings.append(f"No appliance in the model explains {wording.percent(shares[-1])}, shown as {OTHER}.")
+    else:
+        findings.append(f"The home exported more than its remaining load drew, so that {OTHER} is negative.")
+    by_hour = totals(minutes, _STAMP.dt.hour())
+    power_kw = _power_kw(by_hour)
+    peak = int(power_kw.sum(1).argmax())
+    if largest and (top_kw := power_kw[peak, :-1].max()) > 0:
+        findings.append(
+            f"Use is highest in the hour from {by_hour['timestamp'][peak]:02}:00, at "
+            f"{wording.power(power_kw[peak].sum())} on average, of which {names[power_kw[peak, :-1].argmax()]} "
+            f"draws {wording.power(top_kw)}."
+        )
+    return findings
+
+
+def appliance_page(account: Account) -> Page:
+    minutes, names = account.by_minute, [*account.model.names, OTHER]
+    colors = [*map(charts.color, range(len(names) - 1)), charts.color(-1)]
+    energy_kwh, days = _energy_kwh(minutes).sum(0), minutes["hours"].to_numpy().sum() / 24
+    order, shares = np.argsort(-energy_kwh, kind="stable"), _shares(energy_kwh)
+    ranking = charts.ranking([names[i] for i in order], 100 * shares[order], [colors[i] for i in order], "% of energy")
+
+    def stacked(table: pl.DataFrame, values: Floats, x_title: str, y_title: str) -> dict[str, object]:
+        traces = [charts.bars(table["timestamp"], *layer) for layer in zip(values.T, names, colors, strict=True)]
+        return charts.figure(traces, x_title, y_title)
+
+    by_day, by_hour = totals(minutes, _STAMP.dt.date()), totals(minutes, _STAMP.dt.hour())
+    shares_chart = Chart("Share of energy", ranking, height_px=70 + 28 * len(names))
+    daily = Chart("Energy per day", stacked(by_day, _energy_kwh(by_day), "", "kWh"), "Gaps are not filled in.")
+    hourly = Chart("The average day", stacked(by_hour, _power_kw(by_hour), f"Hour ({account.tz})", "kW"))
+    return Page(
+        title=f"Appliances of {account.name}",
+        subtitle=f"Estimated from the mains alone. Times are in {account.tz}.",
+        findings=appliance_findings(account),
+        headline=[
+            (wording.energy(energy_kwh.sum() / days), "a day"),
+            (wording.percent(shares[:-1].sum()), f"explained by {wording.count(len(names) - 1, 'appliance')}"),
+            (f"{len(account.events):,}", "switching events"),
+        ],
+        sections=[
+            Section("Where the energy goes", [shares_chart, _appliance_table(account, energy_kwh / days, days)]),
+            Section("Power through time", [_timeline(minutes, names, colors)]),
+            Section("By day and by hour", [daily, hourly]),
+        ],
+    )
+
+
+def _appliance_table(account: Account, daily_kwh: Floats, days: float) -> Table:
+    starts = dict(account.events.filter(pl.col("change") == "on")["appliance"].value_counts().iter_rows())
+    appliances, shares = account.model.appliances, _shares(daily_kwh)
+    columns = {
+        "Appliance": account.model.names,
+        "Energy a day": list(map(wording.energy, daily_kwh[:-1])),
+        "Share": list(map(wording.percent, shares[:-1])),
+        "Starts a day": [f"{starts.get(a.name, 0) / days:.1f}" for a in appliances],
+        "Power levels": list(map(_levels, appliances)),
+        "Confidence": ["" if a.confidence is None else f"{a.confidence:.0%}" for a in appliances],
+        "Notes": [a.description for a in appliances],
+    }
+    shown = {title: cells for title, cells in columns.items() if any(cells)}
+    rows = [[cells[row] for cells in shown.values()] for row in np.argsort(-daily_kwh[:-1], kind="stable")]
+    text_columns = [at for at, title in enumerate(shown) if title in ("Appliance", "Power levels", "Notes")]
+    return Table(list(shown), rows, text_columns=text_columns)
+
+
+def _timeline(minutes: pl.DataFrame, names: list[str], colors: list[str]) -> Chart:
+    width = next((width for width in _PLOT_MINUTES if len(minutes) <= width * _MOST_POINTS), _PLOT_MINUTES[-1])
+    step = timedelta(minutes=width)
+    table = totals(minutes, _STAMP.dt.replace_time_zone(None).dt.truncate(step))
+    # A row of zeros on each side of a gap keeps the plot from drawing a slope across it.
+    before_gap, after_gap = (table.filter(_STAMP.diff(way).abs() > 3 * step) for way in (-1, 1))
+    edges = [before_gap.select(_STAMP + step), after_gap.select(_STAMP - step)]
+    table = pl.concat([table, *edges], how="diagonal").sort("timestamp")
+    power_kw, stamps = np.nan_to_num(_power_kw(table)).round(3), table["timestamp"]
+    layers = [-1, *range(len(names) - 1)]
+    traces = [charts.area(stamps, power_kw[:, i], names[i], colors[i]) for i in layers]
+    view = [str(stamps[max(len(stamps) - _FIRST_VIEW_POINTS, 0)]), str(stamps[-1])]
+    figure = charts.figure(traces, "", "kW", zoom=True, xaxis={"range": view, "rangeslider": {"thickness": 0.1}})
+    caption = f"Means over {_duration(60 * width)}. Drag to zoom, or move the window below; click a name to hide it."
+    return Chart("Each appliance, stacked to the mains", figure, caption, height_px=440)
+
+
+def _energy_kwh(table: pl.DataFrame) -> Floats:
+    return table.drop("timestamp", "hours").to_numpy()
+
+
+def _power_kw(table: pl.DataFrame) -> Floats:
+    return np.asarray(_energy_kwh(table) / table["hours"].to_numpy()[:, None])
+
+
+def _shares(energy_kwh: Floats) -> Floats:
+    drawn_kwh = np.maximum(energy_kwh, 0)
+    return np.asarray(drawn_kwh / (drawn_kwh.sum() or 1))
+
+
+def _levels(appliance: Appliance) -> str:
+    levels = [wording.power(watts / 1000) for watts in appliance.power_w.round()]
+    return ", ".join(levels[1:]) or f"a constant {levels[0]}"
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(((s, u) for s, u in [(86_400, "day"), (3600, "hour")] if seconds >= 2 * s), (60, "minute"))
+    size, unit = (size, unit) if seconds >= 60 else (1, "second")
+    return wording.count(round(seconds / size), unit)

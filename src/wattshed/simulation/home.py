@@ -1,0 +1,156 @@
+"""A made-up home: mains, and a sub-meter on each of its large appliances."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Floats
+from wattshed.core.errors import InputError
+
+START = datetime(2025, 1, 27, tzinfo=UTC)
+MOST_READINGS = 40_000_000
+_DAY_S, _HOUR_S = 86_400, 3600
+_ALWAYS_ON_W = (60, 140)
+_NOISE_W, _NOISE_SHARE = 2.0, 0.002
+_RUN_POWER_SPREAD, _MODEL_POWER_SPREAD = 0.015, 0.08
+
+
+class Stage(NamedTuple):
+    seconds: float
+    power_w: float
+    reactive_var: float = 0.0
+
+
+Rng = np.random.Generator
+Programme = Callable[[Rng], Sequence[Stage]]
+
+
+@dataclass(frozen=True)
+class Load:
+    programme: Programme
+    runs_per_day: float = 0
+    """0 for a load that cycles without a break."""
+    usual_hours: Sequence[float] = (13,)
+    spread_hours: float = 1.5
+    standby_w: float = 0
+
+
+def _minutes(rng: Rng, least: float, most: float) -> float:
+    return 60 * rng.uniform(least, most)
+
+
+def _fridge(rng: Rng) -> list[Stage]:
+    run = [Stage(1, 900, 500), Stage(60, 135, 75), Stage(_minutes(rng, 14, 20), 120, 70)]
+    return [Stage(_minutes(rng, 28, 42), 0), *run]
+
+
+def _dishwasher(rng: Rng) -> list[Stage]:
+    wash = [Stage(_minutes(rng, 4, 6), 90, 60), Stage(_minutes(rng, 14, 18), 2050, 60)]
+    rinse = [Stage(_minutes(rng, 30, 36), 90, 60), Stage(_minutes(rng, 11, 15), 2050, 60)]
+    return [*wash, *rinse, Stage(120, 45, 30)]
+
+
+def _washing_machine(rng: Rng) -> list[Stage]:
+    tumbling = [stage for _ in range(30) for stage in (Stage(rng.uniform(35, 50), 230, 160), Stage(20, 12))]
+    return [Stage(180, 25), Stage(_minutes(rng, 9, 14), 1850, 40), *tumbling, Stage(_minutes(rng, 5, 8), 480, 330)]
+
+
+def _dryer(rng: Rng) -> list[Stage]:
+    def cycle() -> tuple[Stage, Stage]:
+        return Stage(_minutes(rng, 1.5, 2.5), 230, 170), Stage(_minutes(rng, 2.5, 4), 2500, 170)
+
+    cycling = [stage for _ in range(rng.integers(4, 8)) for stage in cycle()]
+    return [Stage(1, 3300, 700), Stage(_minutes(rng, 15, 22), 2500, 170), *cycling, Stage(300, 230, 170)]
+
+
+def _oven(rng: Rng) -> list[Stage]:
+    holding = [Stage(rng.uniform(150, 220), 40), Stage(rng.uniform(50, 80), 2200)] * int(rng.integers(5, 11))
+    return [Stage(_minutes(rng, 7, 10), 2200), *holding]
+
+
+def _steady(least_minutes: float, most_minutes: float, power_w: float, reactive_var: float = 0) -> Programme:
+    return lambda rng: [Stage(_minutes(rng, least_minutes, most_minutes), power_w, reactive_var)]
+
+
+def _anything(least_w: float, most_w: float, most_minutes: float) -> Programme:
+    return lambda rng: [Stage(_minutes(rng, 1, most_minutes), rng.uniform(least_w, most_w), rng.uniform(0, least_w))]
+
+
+SUBMETERED = {
+    "fridge": Load(_fridge, standby_w=2),
+    "kettle": Load(_steady(1.5, 3.5, 2900), 5, (7, 8, 11, 16, 20)),
+    "dishwasher": Load(_dishwasher, 0.9, (20.5,), standby_w=1),
+    "washing_machine": Load(_washing_machine, 0.8, (10,), 2, standby_w=1),
+    "dryer": Load(_dryer, 0.7, (14,), 2),
+    "water_heater": Load(_steady(15, 45, 3800), 2.5, (6.5, 8, 19, 22), 1),
+}
+_UNMETERED = (
+    Load(_oven, 0.5, (18,), 0.7),
+    Load(_steady(0.5, 4, 1250, 320), 1.5, (12.5, 19)),  # microwave
+    Load(_steady(2, 3, 850), 0.8, (7.5,), 0.5),  # toaster
+    Load(_steady(60, 200, 110, -25), 1.2, (20,)),  # television
+    Load(_anything(15, 70, 150), 5, (7, 18, 21)),  # lights, in two rooms
+    Load(_anything(15, 70, 60), 5, (7, 18, 21)),
+    Load(_anything(100, 1400, 12), 2, (14,), 4),
+)
+
+
+def simulate_home(days: int = 7, step_s: float = 10, seed: int = 0) -> pl.DataFrame:
+    """`timestamp`, `mains`, `mains_reactive` and the sub-meters, each reading a mean over its interval.
+
+    The seed sets the appliances' exact powers too, so that two seeds are two homes.
+    """
+    if not (days >= 1 and 1 <= step_s <= 3600 and days * _DAY_S / step_s <= MOST_READINGS):
+        raise InputError(
+            f"Cannot simulate {days} days at {step_s:g} s. Use at least a day, a step from 1 s to an hour, "
+            f"and at most {MOST_READINGS:,} readings."
+        )
+    edges_s = step_s * np.arange(int(days * _DAY_S / step_s) + 1, dtype=float)
+    meter, *rngs = np.random.default_rng(seed).spawn(1 + len(SUBMETERED) + len(_UNMETERED))
+    mains_w, mains_var = np.full(len(edges_s) - 1, meter.uniform(*_ALWAYS_ON_W)), np.zeros(len(edges_s) - 1)
+    submeters = {}
+    for name, load, rng in zip(
+        [*SUBMETERED, *[""] * len(_UNMETERED)], [*SUBMETERED.values(), *_UNMETERED], rngs, strict=True
+    ):
+        seconds, power_w, reactive_var = np.array(list(_stages(load, days, rng))).T
+        watts = load.standby_w + _interval_means(seconds, power_w, edges_s)
+        mains_w += watts
+        mains_var += _interval_means(seconds, reactive_var, edges_s)
+        if name:
+            submeters[name] = _as_read(watts)
+    mains_w += meter.normal(0, _NOISE_W + _NOISE_SHARE * mains_w)
+    mains_var += meter.normal(0, _NOISE_W, len(mains_var))
+    time_us = np.rint((START.timestamp() + edges_s[:-1]) * 1e6).astype(np.int64)
+    timestamp = pl.Series(time_us).cast(pl.Datetime("us", "UTC"))
+    return pl.DataFrame(
+        {"timestamp": timestamp, "mains": _as_read(mains_w), "mains_reactive": _as_read(mains_var), **submeters}
+    )
+
+
+def _stages(load: Load, days: int, rng: Rng) -> Iterator[Stage]:
+    """The load's whole history, pauses included. A run that is due before the last has ended is skipped."""
+    model_scale, now_s = 1 + rng.uniform(-_MODEL_POWER_SPREAD, _MODEL_POWER_SPREAD), 0.0
+    yield Stage(0, 0)
+    for day in range(days):
+        runs = int(load.runs_per_day + rng.random())
+        hours = np.sort(rng.normal(rng.choice(load.usual_hours, runs), load.spread_hours))
+        starts_s = list(day * _DAY_S + hours * _HOUR_S)
+        while starts_s or (not load.runs_per_day and now_s < (day + 1) * _DAY_S):
+            if (start_s := starts_s.pop(0) if starts_s else now_s) < now_s:
+                continue
+            scale, stages = model_scale * rng.normal(1, _RUN_POWER_SPREAD), load.programme(rng)
+            yield Stage(start_s - now_s, 0)
+            yield from (Stage(seconds, watts * scale, var * scale) for seconds, watts, var in stages)
+            now_s = start_s + sum(stage.seconds for stage in stages)
+
+
+def _interval_means(seconds: Floats, values: Floats, edges_s: Floats) -> Floats:
+    return np.diff(np.interp(edges_s, np.cumsum(seconds), np.cumsum(seconds * values))) / np.diff(edges_s)
+
+
+def _as_read(values: Floats) -> Floats:
+    return values.round(1).astype(np.float32)
