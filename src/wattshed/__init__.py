@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from wattshed.core.errors import InputError as InputError
 
 _NAMES_BY_MODULE = {
+    "appliances.live": ["LiveDisaggregator"],
     "core.errors": ["InputError"],
     "fhmm.model": ["FactorialHMM"],
     "kmeans.estimators": ["BatchKMeans", "OnlineKMeans"],
@@ -20,7 +21,7 @@ _NAMES_BY_MODULE = {
     "jobs.demo": ["demo"],
     "jobs.disaggregate": ["disaggregate"],
     "jobs.forecast": ["forecast"],
-    "jobs.learn": ["learn"],
+    "jobs.learn": ["learn", "rename"],
     "jobs.plan": ["plan"],
     "jobs.score": ["score"],
     "jobs.segment": ["assign", "segment", "update"],

@@ -1,15 +1,17 @@
 """The one way that models are stored: a zip of `model.json` and plain NumPy arrays. Nothing in it is executable."""
 
 import json
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from wattshed.core.errors import InputError
@@ -22,15 +24,21 @@ _HEADER = "model.json"
 @dataclass(frozen=True)
 class StoredModel:
     settings: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]
+    arrays: Mapping[str, NDArray[Any]]
+    """Each is read when asked for, which works until the `open_model` block ends."""
 
 
-def write_model(path: Path, kind: str, settings: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Write to a staged path. The same model always gives the same bytes."""
+def write_model(
+    path: Path,
+    kind: str,
+    settings: Mapping[str, Any],
+    arrays: Mapping[str, NDArray[Any]] | Iterable[tuple[str, NDArray[Any]]],
+) -> None:
+    """Write to a staged path, an array at a time. The same model always gives the same bytes."""
     header = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1), zipfile.ZIP_DEFLATED)
-        for name, array in arrays.items():
+        for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
@@ -41,8 +49,8 @@ def open_model(path: PathLike, kind: str) -> Iterator[StoredModel]:
     if not Path(path).is_file():
         raise InputError(f"{path}: there is no such model file.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            header = json.loads(archive.read(_HEADER))
+        with NpzFile(os.fspath(path), allow_pickle=False) as arrays:
+            header = json.loads(arrays[_HEADER])
             if header["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has model format {header['format_version']}, and this wattshed reads up to "
@@ -50,9 +58,7 @@ def open_model(path: PathLike, kind: str) -> Iterator[StoredModel]:
                 )
             if header["kind"] != kind:
                 raise InputError(f"{path} is a model of {header['kind']}, but this command needs one of {kind}.")
-            names = [name.removesuffix(".npy") for name in archive.namelist() if name != _HEADER]
-            arrays = {name: np.load(archive.open(f"{name}.npy"), allow_pickle=False) for name in names}
-        yield StoredModel(header["settings"], arrays)
+            yield StoredModel(header["settings"], arrays)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:

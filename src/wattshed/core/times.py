@@ -1,0 +1,44 @@
+"""Lengths of time and time zones, as users type them."""
+
+import difflib
+import re
+from datetime import timedelta
+from zoneinfo import available_timezones
+
+from wattshed.core.errors import InputError
+
+Duration = str | timedelta
+
+_SECONDS_BY_UNIT = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86_400: "d day days",
+        604_800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_PART = rf"(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS_BY_UNIT)})(?![a-z])\s*"
+
+
+def duration_s(duration: Duration, option: str) -> float:
+    """Seconds in text such as `90min`, `1h30m` or `2 days`. `option` names it in an error."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    text = str(duration).strip().lower()
+    if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
+        raise InputError(f"{option} {duration} is not a length of time. Give it a unit, as in 30s, 15min, 2h or 7d.")
+    return sum(float(number) * _SECONDS_BY_UNIT[unit] for number, unit in re.findall(_PART, text))
+
+
+def zone_name(tz: str) -> str:
+    """The IANA name of a zone typed in any letter case."""
+    names = {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
+    typed = str(tz).strip().lower().replace(" ", "_")
+    if typed in names:
+        return names[typed]
+    close = [name for name in sorted(names) if name.endswith(f"/{typed}")] or difflib.get_close_matches(typed, names, 1)
+    example = f"Did you mean {names[close[0]]}?" if close else "Use an IANA name such as America/Chicago."
+    raise InputError(f"--tz {tz} is not a time zone. {example}")
