@@ -1,0 +1,47 @@
+"""Placing meters in saved segments, which stay as they are."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Floats
+from wattshed.kmeans import nearest
+from wattshed.readings.cleaning import clean
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.shard import Shard
+from wattshed.segments.fitting import require_a_day
+from wattshed.segments.labels import FreakLimits, faults_of, label
+from wattshed.segments.model import SegmentModel
+from wattshed.segments.series import misfit, series_kwh, shared_period
+from wattshed.segments.shapes import PLACES, to_points, to_shapes, typical_kw
+from wattshed.segments.tally import count_hours, places_of
+
+
+def assign_meters(fleet: Fleet, model: SegmentModel) -> pl.DataFrame:
+    """The `labels` table of the fleet's meters, judged on these readings alone."""
+    require_a_day(fleet)
+    if model.series:
+        period, model_period = shared_period(fleet.grid, model.series.grid)
+        centers = model.centers[:, model_period]
+    else:
+        period, centers = None, _as_seen(model.centers, fleet.grid)
+    return pl.concat(fleet.map(partial(_assign_shard, centers, period, model.limits), "Labelling"))
+
+
+def _as_seen(centers: Floats, grid: TimeGrid) -> Floats:
+    """The centres as they would look from these days, so that weekdays alone are not held against a weekend."""
+    seen = np.bincount(places_of(grid), minlength=PLACES) > 0
+    if seen.all():
+        return centers
+    return to_points(typical_kw(to_shapes(centers) * seen, np.tile(seen.astype(np.uint16), (len(centers), 1))))
+
+
+def _assign_shard(centers: Floats, period: slice | None, limits: FreakLimits, shard: Shard) -> pl.DataFrame:
+    cleaned = clean(shard)
+    tally = count_hours(cleaned).tally
+    closest = misfit(series_kwh(cleaned)[:, period], centers).closest() if period else nearest(tally.points(), centers)
+    return label(
+        pl.DataFrame({"meter_id": shard.meter_ids, "reason": faults_of(cleaned, tally)}), tally, *closest, limits
+    )

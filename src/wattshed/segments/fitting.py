@@ -1,0 +1,167 @@
+"""The first fit: reduce each shard's profiles to a summary, merge those, solve for each k, and label every meter."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.errors import InputError
+from wattshed.kmeans import Summary, merge, nearest, summarize
+from wattshed.readings.cleaning import clean
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.shard import Shard
+from wattshed.segments import robust
+from wattshed.segments.certificate import Certificate, certify
+from wattshed.segments.choice import Choice, choose
+from wattshed.segments.labels import SET_ASIDE, FreakLimits, faults_of, label
+from wattshed.segments.ledger import Ledger, LedgerWriter
+from wattshed.segments.model import SegmentModel, SeriesState
+from wattshed.segments.series import Misfit, misfit, series_kwh
+from wattshed.segments.settings import Profile, SegmentSettings
+from wattshed.segments.shapes import PLACES, exports_solar
+from wattshed.segments.tally import Tally, count_hours, days_of
+
+SAMPLE_METERS = 2000
+_FEWEST_SAMPLED, _SAMPLE_VALUES = 200, 10**7
+# A summary of series holds up to about this many of them, and solving it takes about this many bytes a value.
+_SUMMARY_ROWS, _BYTES_PER_VALUE = 5000, 24
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: SegmentModel
+    choice: Choice
+    certificate: Certificate | None
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    """One shard, or all of them."""
+
+    tally: Tally
+    faults: pl.Series
+    summary: Summary | None
+    sample: Floats
+
+
+def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
+    """Segment an open fleet. Shapes take one pass over its shards, and whole series two."""
+    require_a_day(fleet)
+    reduced, ledger = _reduce_fleet(fleet, settings)
+    tally, usable = reduced.tally, reduced.faults.is_null().to_numpy()
+    assert reduced.summary
+    distance, summary, sample = _without_freaks(reduced.summary, reduced.sample, settings.profile)
+    centers, choice = choose(summary, sample, settings)
+    limits = FreakLimits(distance, robust.freak_size_kw(tally.size_kw()[usable]))
+    meters = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": reduced.faults})
+
+    series = None
+    if settings.profile == "shape":
+        centers, labels = settle_shapes(meters, tally, centers, limits)
+    else:
+        limits = replace(limits, distance=distance / fleet.grid.length**0.5)
+        sums = np.concatenate(list(fleet.map(partial(_series_misfit, centers), "Labelling")))
+        series = SeriesState(fleet.grid, Misfit(sums))
+        labels = label(meters, tally, *series.misfit.closest(), limits)
+    model = SegmentModel(
+        fleet.grid.tz, "net" if fleet.net else "import", centers, limits, labels, tally, ledger, series
+    )
+    model = _largest_first(model)
+    return Fit(model, choice, certify(fleet, model) if settings.certify else None)
+
+
+def settle_shapes(
+    meters: pl.DataFrame, tally: Tally, centers: Floats, limits: FreakLimits
+) -> tuple[Floats, pl.DataFrame]:
+    """Refine `centers` on every meter's shape, and label the meters. Doing so again changes nothing."""
+    points = tally.points()
+    members = label(meters, tally, *nearest(points, centers), limits)["segment"].to_numpy() != SET_ASIDE
+    centers = robust.steady_centers(points, members.astype(np.float64), centers)
+    return centers, label(meters, tally, *nearest(points, centers), limits)
+
+
+def require_a_day(fleet: Fleet) -> None:
+    grid = fleet.grid
+    if (hours := grid.length * grid.hours) < 23:  # the day on which the clocks go forward
+        raise InputError(f"{fleet.name}: the readings cover {hours:.3g} hours, but a daily shape needs a whole day.")
+
+
+def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[_Reduced, Ledger]:
+    meters = len(fleet.meter_ids)
+    dimensions = PLACES if settings.profile == "shape" else _series_length(fleet)
+    sampled = min(max(_SAMPLE_VALUES // dimensions, _FEWEST_SAMPLED), SAMPLE_METERS)
+    shards = fleet.map(partial(_reduce_shard, settings, sampled / meters), "Profiling meters")
+    tally, ledger = Tally.zeros(meters), LedgerWriter()
+    faults: list[pl.Series] = []
+    samples: list[Floats] = []
+
+    def summaries() -> Iterator[Summary]:
+        for rows, shard, marks in shards:
+            tally[rows] = shard.tally
+            ledger.add(days_of(fleet.grid), rows, marks)
+            faults.append(shard.faults)
+            if shard.summary:
+                samples.append(shard.sample)
+                yield shard.summary
+        if not samples:
+            counts = pl.concat(faults).value_counts().sort("reason").rows()
+            raise InputError(
+                f"{fleet.name}: no meter can be segmented ({', '.join(f'{n:,} {why}' for why, n in counts)}). "
+                "`wattshed check` shows how the files were read."
+            )
+
+    summary = merge(summaries(), settings.largest_k, seed=settings.seed)
+    return _Reduced(tally, pl.concat(faults), summary, np.concatenate(samples)), ledger.finish()
+
+
+def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard) -> tuple[Ints, _Reduced, Ints]:
+    cleaned = clean(shard)
+    counted = count_hours(cleaned)
+    faults = faults_of(cleaned, counted.tally)
+    points = (counted.tally.points() if settings.profile == "shape" else series_kwh(cleaned))[
+        faults.is_null().to_numpy()
+    ]
+    summary = (
+        summarize(points, settings.largest_k, seed=settings.seed, block=shard.first_meter) if len(points) else None
+    )
+    rng = np.random.default_rng([settings.seed, shard.first_meter])
+    sample = points[rng.permutation(len(points))[: math.ceil(sampled_share * len(shard))]]
+    return shard.first_meter + np.arange(len(shard)), _Reduced(counted.tally, faults, summary, sample), counted.fresh
+
+
+def _series_length(fleet: Fleet) -> int:
+    needed_bytes = min(len(fleet.meter_ids), _SUMMARY_ROWS) * fleet.grid.length * _BYTES_PER_VALUE
+    if needed_bytes > fleet.budget.total_bytes / 2:
+        raise InputError(
+            f"{fleet.name}: comparing whole series of {fleet.grid.length:,} intervals needs --memory "
+            f"{math.ceil(2 * needed_bytes / 1e9)}GB. Give that, or a shorter period, or use --profile shape."
+        )
+    return fleet.grid.length
+
+
+def _without_freaks(summary: Summary, sample: Floats, profile: Profile) -> tuple[float, Summary, Floats]:
+    """The distance that makes a freak, then the summary and the sample less the points that lie so far from company."""
+    distance = robust.freak_distance(sample)
+
+    def ordinary(points: Floats) -> Bools:
+        kept = robust.isolation(points, sample) <= distance
+        return kept | exports_solar(points) if profile == "shape" else kept
+
+    kept = ordinary(summary.centers)
+    return distance, Summary(summary.centers[kept], summary.weights[kept]), sample[ordinary(sample)]
+
+
+def _series_misfit(centers_kwh: Floats, shard: Shard) -> Floats:
+    return misfit(series_kwh(clean(shard)), centers_kwh).sums
+
+
+def _largest_first(model: SegmentModel) -> SegmentModel:
+    order = np.argsort(-model.sizes, kind="stable")
+    renumbered = np.append(np.argsort(order), SET_ASIDE).astype(np.int32)
+    labels = model.labels.with_columns(segment=renumbered[model.labels["segment"].to_numpy()])
+    series = model.series and replace(model.series, misfit=Misfit(model.series.misfit.sums[:, [*order, -1]]))
+    return replace(model, centers=model.centers[order], labels=labels, series=series)

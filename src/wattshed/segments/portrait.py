@@ -1,0 +1,149 @@
+"""What the segments draw: their loads, the fleet's peak and who makes it, and the spread of their shapes."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Floats, Ints
+from wattshed.readings.cleaning import CleanShard, clean
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.loads import GroupLoads, sum_by_group
+from wattshed.readings.quality import findings
+from wattshed.readings.shard import Shard
+from wattshed.segments.labels import SET_ASIDE
+from wattshed.segments.model import SegmentModel
+from wattshed.segments.shapes import PLACES, to_shapes
+
+BUSIEST_SHARE = 0.01
+SPREAD_QUANTILES = (0.1, 0.9)
+LARGEST_METERS = 5
+_SPREAD_METERS = 2000
+
+
+@dataclass(frozen=True)
+class Portrait:
+    """Groups are the segments in order, then the meters set aside, so that -1 indexes those."""
+
+    loads: GroupLoads
+    meters: int
+    readings: int
+    findings: pl.DataFrame
+    """As `readings.quality.findings` gives them."""
+    largest_kw: dict[str, Floats]
+    """The load of the few largest meters, without spikes."""
+
+    @property
+    def grid(self) -> TimeGrid:
+        return self.loads.grid
+
+    @cached_property
+    def power_kw(self) -> Floats:
+        """(groups, intervals), without spikes: one bad reading must not be the peak."""
+        return (self.loads.kwh - self.loads.spike_kwh) / self.grid.hours
+
+    @cached_property
+    def total_kw(self) -> Floats:
+        """NaN where no meter is present."""
+        return np.where(self.loads.meters.any(0), self.power_kw.sum(0), np.nan)
+
+    @cached_property
+    def peak(self) -> int:
+        return int(np.nanargmax(self.total_kw))
+
+    @cached_property
+    def busiest(self) -> Ints:
+        """The `BUSIEST_SHARE` of the intervals with the highest load."""
+        present = np.count_nonzero(~np.isnan(self.total_kw))
+        return np.argsort(-self.total_kw, kind="stable")[: int(np.ceil(BUSIEST_SHARE * present))]
+
+    def shares(self, intervals: Ints | slice) -> Floats:
+        """Each group's share of what is drawn in `intervals`. A group that exports on balance draws nothing."""
+        drawn_kw = np.maximum(self.power_kw[:, intervals].sum(1), 0)
+        shares: Floats = drawn_kw / (drawn_kw.sum() or 1)
+        return shares
+
+    def typical_day_kw(self, *, weekend: bool) -> Floats:
+        """(groups, slots): the mean load by the local clock, or NaN where there was no such day."""
+        grid = self.grid
+        used = (grid.weekend == weekend) & ~np.isnan(self.total_kw)
+        sums_kw = np.array([np.bincount(grid.slot[used], row[used], grid.slots_per_day) for row in self.power_kw])
+        with np.errstate(invalid="ignore"):
+            return sums_kw / np.bincount(grid.slot[used], minlength=grid.slots_per_day)
+
+    def segments_table(self, model: SegmentModel) -> pl.DataFrame:
+        """A row per segment, and one for the meters set aside if there are any."""
+        meters = np.append(model.sizes, len(model.labels) - model.sizes.sum())
+        meter_hours = self.loads.meters.sum(1) * self.grid.hours
+        table = pl.DataFrame(
+            {
+                "segment": group_labels(model.k),
+                "name": [*model.names, "set aside"],
+                "meters": meters,
+                "meter_share": meters / meters.sum(),
+                "energy_kwh": self.loads.kwh.sum(1).round(3),
+                "mean_kw_per_meter": self.power_kw.sum(1)
+                * self.grid.hours
+                / np.where(meter_hours, meter_hours, np.inf),
+                "peak_kw": self.power_kw[:, self.peak],
+                "peak_share": self.shares(np.array([self.peak])),
+                "busiest_share": self.shares(self.busiest),
+            }
+        )
+        return table.filter((pl.col("segment") != SET_ASIDE) | (pl.col("meters") > 0)).with_columns(
+            pl.selectors.float().round(6)
+        )
+
+
+def group_labels(k: int) -> pl.Series:
+    return pl.Series("segment", [*range(k), SET_ASIDE], pl.Int32)
+
+
+def segment_loads(fleet: Fleet, labels: pl.DataFrame, k: int) -> GroupLoads:
+    """The virtual consumers. A meter without a label counts as set aside."""
+    return reduce(add, fleet.map(partial(_shard_loads, k), "Summing segments", labels.select("meter_id", "segment")))
+
+
+def portray(fleet: Fleet, model: SegmentModel) -> Portrait:
+    """One pass over the fleet, all of whose meters are in `model`."""
+    sizes = model.labels.select("meter_id", "segment", size_kw=pl.Series(model.tally.size_kw()))
+    largest = sizes.join(fleet.meter_ids.to_frame(), "meter_id", "semi").top_k(
+        LARGEST_METERS, by=["size_kw", "meter_id"]
+    )
+    per_meter = sizes.select("meter_id", "segment", large=pl.col("meter_id").is_in(largest["meter_id"].implode()))
+    loads, found, largest_kw = None, [], {}
+    for shard_loads, shard_found, large_kw in fleet.map(partial(_portray, model.k), "Summing segments", per_meter):
+        loads = shard_loads if loads is None else loads + shard_loads
+        found.append(shard_found)
+        largest_kw |= large_kw
+    assert loads is not None, "a fleet has a shard"
+    return Portrait(loads, len(fleet.meter_ids), fleet.readings, pl.concat(found).sort("meter_id", "code"), largest_kw)
+
+
+def spreads(model: SegmentModel) -> Floats:
+    """(segments, 3, places): the low quantile, mean and high quantile of the members' shapes; NaN if there are none."""
+    segments = model.labels["segment"].to_numpy()
+    result = np.full((model.k, 3, PLACES), np.nan)
+    for segment in np.flatnonzero(model.sizes):
+        members = np.flatnonzero(segments == segment)
+        shapes = to_shapes(model.tally[members[:: -(-len(members) // _SPREAD_METERS)]].points())
+        result[segment, [0, 2]], result[segment, 1] = np.quantile(shapes, SPREAD_QUANTILES, axis=0), shapes.mean(0)
+    return result
+
+
+def _shard_loads(k: int, shard: Shard) -> GroupLoads:
+    return _sum(clean(shard), k)
+
+
+def _portray(k: int, shard: Shard) -> tuple[GroupLoads, pl.DataFrame, dict[str, Floats]]:
+    cleaned = clean(shard)
+    large = shard.meters["large"].arg_true()
+    large_kw = {shard.meter_ids[meter]: cleaned.without_spikes()[meter] / shard.grid.hours for meter in large}
+    return _sum(cleaned, k), findings(cleaned), large_kw
+
+
+def _sum(shard: CleanShard, k: int) -> GroupLoads:
+    return sum_by_group(shard, shard.raw.meters["segment"].fill_null(SET_ASIDE).to_numpy() % (k + 1), k + 1)

@@ -1,0 +1,65 @@
+"""Keeping a few wild or planted meters from bending the segments."""
+
+import numpy as np
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.kmeans import lloyd, nearest
+
+# A freak is far from all but this share of the fleet: so far, by both of the two measures below.
+COMPANY_SHARE = 0.05
+FREAK_TIMES_NORM, FREAK_TIMES_ISOLATION, ORDINARY_QUANTILE = 2.0, 3.0, 0.9
+# A meter this many times the size of all but the largest few is taken for a wrong unit or a substation.
+FREAK_TIMES_SIZE, LARGE_QUANTILE = 100.0, 0.95
+# A member pulls on its centre only within this many times the segment's median distance.
+REACH_TIMES_MEDIAN = 3.0
+
+_REFERENCE_METERS = 400
+_MOST_ROUNDS = 10
+
+
+def isolation(points: Floats, sample: Floats) -> Floats:
+    """How far each point must look to find `COMPANY_SHARE` of the sampled meters, and one besides itself."""
+    reference = sample[:: -(-len(sample) // _REFERENCE_METERS)]
+    origin = np.median(reference, axis=0)
+    left, right = (points - origin).astype(np.float64), (reference - origin).astype(np.float64)
+    squared = np.einsum("ij,ij->i", right, right) - 2 * left @ right.T
+    rank = min(max(int(COMPANY_SHARE * len(reference)), 1), len(reference) - 1)
+    distances: Floats = np.sqrt(np.maximum(np.partition(squared, rank)[:, rank] + np.einsum("ij,ij->i", left, left), 0))
+    return distances
+
+
+def freak_distance(sample: Floats) -> float:
+    """The distance from the others at which a meter is a freak. Quantiles keep the freaks from setting it."""
+    usual_norm = np.median(np.linalg.norm(sample.astype(np.float64), axis=1))
+    wide_isolation = np.quantile(isolation(sample, sample), ORDINARY_QUANTILE, method="lower")
+    return float(max(FREAK_TIMES_NORM * usual_norm, FREAK_TIMES_ISOLATION * wide_isolation))
+
+
+def freak_size_kw(size_kw: Floats) -> float:
+    return FREAK_TIMES_SIZE * float(
+        np.quantile(size_kw, LARGE_QUANTILE, method="lower" if len(size_kw) > 2 else "higher")
+    )
+
+
+def steady_centers(points: Floats, weights: Floats, centers: Floats) -> Floats:
+    """Lloyd's iterations on the members within reach of their centre, until those members stay the same.
+
+    Centres keep their order. Fewer than half of a segment's members cannot move it beyond the reach of the rest.
+    """
+    pulling = None
+    for _ in range(_MOST_ROUNDS):
+        before, pulling = pulling, _within_reach(*nearest(points, centers), weights, len(centers))
+        if before is not None and np.array_equal(before, pulling):
+            break
+        centers = lloyd(points, centers, weights=weights * pulling)
+    return centers
+
+
+def _within_reach(labels: Ints, squared_distances: Floats, weights: Floats, k: int) -> Bools:
+    order = np.argsort(squared_distances)
+    order = order[np.argsort(labels[order].astype(np.uint16), kind="stable")]
+    sizes = np.bincount(labels, weights, k)
+    middle = np.searchsorted(np.cumsum(weights[order]), np.cumsum(sizes) - sizes / 2, side="right")
+    medians = squared_distances[order[np.minimum(middle, len(order) - 1)]]
+    close: Bools = squared_distances <= REACH_TIMES_MEDIAN**2 * medians[labels]
+    return close & (weights > 0)

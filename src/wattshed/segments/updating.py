@@ -1,0 +1,205 @@
+"""Folding new days or new meters into a saved model, without the files that it was made from."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.errors import InputError
+from wattshed.readings.cleaning import FEWEST_DAYS, SPIKE_FACTOR, TOO_SPARSE, CleanShard, clean
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.grid import date_of
+from wattshed.readings.shard import Shard
+from wattshed.segments.fitting import settle_shapes
+from wattshed.segments.labels import FREAKS, label
+from wattshed.segments.ledger import HOUR_BITS, LedgerWriter, overlap, within
+from wattshed.segments.model import SegmentModel, SeriesState
+from wattshed.segments.portrait import segment_loads
+from wattshed.segments.series import Misfit, misfit, series_kwh, span_on, typical_days_kw
+from wattshed.segments.shapes import HOURS
+from wattshed.segments.tally import Counted, Tally, count_hours, days_of, places_of
+
+# Files shorter than this cannot tell a spike from their own days, so the meter's saved peak judges.
+_FEWEST_DAYS_TO_JUDGE_SPIKES = 7
+_REVISIONS_NAMED = 5
+_MARK_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What an update did. Days are counted per meter."""
+
+    moves: pl.DataFrame
+    """`meter_id`, `previous_segment` and `segment` of each known meter whose segment changed."""
+    new_meters: int
+    new_days: int
+    repeated_days: int
+    """Days that the model held already, in whole or in part, and that were not counted again."""
+    replaced_meters: int
+    """Meters with revised days, whose whole history was given again and replaced."""
+    skipped_revisions: int
+
+
+@dataclass(frozen=True)
+class _Folded:
+    """What one shard adds. A `replaced` meter starts afresh."""
+
+    meters: slice
+    tally: Tally
+    marks: Ints
+    faults: pl.Series
+    misfit: Misfit | None
+    replaced: Bools
+    repeated_days: int
+    revised: Bools
+    """(meters, days) that differ from the model's and could not be replaced."""
+
+
+def update_model(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) -> tuple[SegmentModel, Changes]:
+    """A new model with the same segment ids. `model` is left as it is."""
+    meters, rows = _enrol(model.labels, fleet.meter_ids)
+    days, known_meters = days_of(fleet.grid), len(model.labels)
+    shared_days = overlap(days, model.ledger.days)
+    per_meter = _saved_state(fleet, model, rows, shared_days)
+    centers, series, shard_centers = model.centers, None, None
+    if model.series:
+        centers, series, shard_centers = _lengthen_series(fleet, model, model.series, len(meters))
+    tally, ledger = Tally.zeros(len(meters)), LedgerWriter(model.ledger)
+    tally[:known_meters] = model.tally
+
+    faults, revisions = [], []
+    new_days = repeated_days = replaced_meters = revised_days = 0
+    for part in fleet.map(partial(_fold_shard, shared_days, shard_centers), "Folding in", per_meter):
+        own = rows[part.meters]
+        tally[own[part.replaced]] = Tally.zeros(1)
+        tally[own] += part.tally
+        if series and part.misfit:
+            series.misfit.sums[own] = series.misfit.sums[own] * ~part.replaced[:, None] + part.misfit.sums
+        ledger.add(days, own, part.marks)
+        faults.append(pl.DataFrame({"row": own, "fault": part.faults, "gained": part.tally.hours > 0}))
+        new_days += int(np.count_nonzero(part.marks & HOUR_BITS))
+        repeated_days += part.repeated_days
+        replaced_meters += int(part.replaced.sum())
+        revised_days += int(part.revised.sum())
+        revisions += [(int(own[meter]), days[day]) for meter, day in np.argwhere(part.revised)[:_REVISIONS_NAMED]]
+    if revised_days and not skip_revised:
+        raise _refusal(fleet, meters["meter_id"], revisions, revised_days)
+
+    meters = _with_faults(meters, pl.concat(faults), tally, known_meters)
+    if series:
+        labels = label(meters, tally, *series.misfit.closest(), model.limits)
+    elif new_days or replaced_meters or len(meters) > known_meters:
+        centers, labels = settle_shapes(meters, tally, centers, model.limits)
+    else:
+        labels = model.labels
+    moves = labels.head(known_meters).select("meter_id", previous_segment=model.labels["segment"], segment="segment")
+    moves = moves.filter(pl.col("segment") != pl.col("previous_segment")).sort("meter_id")
+    updated = replace(model, centers=centers, labels=labels, tally=tally, ledger=ledger.finish(), series=series)
+    return updated, Changes(moves, len(meters) - known_meters, new_days, repeated_days, replaced_meters, revised_days)
+
+
+def _enrol(labels: pl.DataFrame, meter_ids: pl.Series) -> tuple[pl.DataFrame, Ints]:
+    """The known meters and then the new ones, with the faults on record, and the row of each of `meter_ids`."""
+    fault = pl.when(~pl.col("reason").is_in(FREAKS)).then("reason")
+    newcomers = meter_ids.to_frame().join(labels, "meter_id", "anti", maintain_order="left")
+    meters = pl.concat([labels.select("meter_id", fault), newcomers], how="diagonal")
+    rows = meter_ids.to_frame().join(meters.with_row_index("row"), "meter_id", "left", maintain_order="left")["row"]
+    return meters, rows.to_numpy().astype(np.int64)
+
+
+def _saved_state(fleet: Fleet, model: SegmentModel, rows: Ints, shared_days: range) -> pl.DataFrame:
+    """What a shard needs to know of its meters: their saved `hours`, a `limit_kw`, and the shared days' `marks`."""
+    if len(rows) * len(shared_days) * _MARK_BYTES > fleet.budget.total_bytes / 5:
+        raise InputError(
+            f"{fleet.name}: comparing {len(shared_days):,} days of {len(rows):,} meters with the model's does not fit "
+            f"--memory. Give more, or only the files from {date_of(model.ledger.days[-1])} on."
+        )
+    known = rows < len(model.labels)
+    position = np.full(len(model.labels), -1)
+    position[rows[known]] = np.flatnonzero(known)
+    saved = np.where(known, rows, 0)
+    judged = known & (model.tally.hours[saved] >= FEWEST_DAYS * HOURS) & (model.tally.peak_kw[saved] > 0)
+    judged &= len(days_of(fleet.grid)) < _FEWEST_DAYS_TO_JUDGE_SPIKES
+    columns = {
+        "meter_id": fleet.meter_ids,
+        "hours": model.tally.hours[saved] * known,
+        "limit_kw": np.where(judged, SPIKE_FACTOR * model.tally.peak_kw[saved], np.inf),
+    }
+    marks = {"marks": model.ledger.look_up(position, len(rows), shared_days)} if shared_days else {}
+    return pl.DataFrame(columns | marks)
+
+
+def _fold_shard(shared_days: range, centers_kwh: Floats | None, shard: Shard) -> _Folded:
+    cleaned, days = clean(shard), days_of(shard.grid)
+    known = np.zeros((len(shard), len(days)), np.uint64)
+    if shared_days:
+        known[:, within(shared_days, days)] = shard.meters["marks"].to_numpy()
+    limit_kw = shard.meters["limit_kw"].to_numpy()
+    counted = count_hours(cleaned, known, limit_kw)
+
+    # A checksum can be compared only where every hour behind it is given again.
+    revised = ((counted.repeated ^ known) & HOUR_BITS == 0) & (counted.repeated != known)
+    repeated_hours = np.bitwise_count(counted.repeated & HOUR_BITS).sum(1)
+    replaced = revised.any(1) & (repeated_hours == shard.meters["hours"].to_numpy())
+    forgotten = known * replaced[:, None]
+    if replaced.any():
+        counted = count_hours(cleaned, known - forgotten, limit_kw)
+    revised[replaced] = False
+    return _Folded(
+        slice(shard.first_meter, shard.first_meter + len(shard)),
+        counted.tally,
+        counted.fresh - forgotten,
+        cleaned.reasons,
+        None if centers_kwh is None else _fresh_misfit(cleaned, counted, centers_kwh),
+        replaced,
+        int(np.count_nonzero(counted.repeated) - revised.sum()),
+        revised,
+    )
+
+
+def _fresh_misfit(shard: CleanShard, counted: Counted, centers_kwh: Floats) -> Misfit:
+    grid = shard.grid
+    marks = counted.fresh[:, grid.day - days_of(grid).start]
+    return misfit(series_kwh(shard), centers_kwh, (marks >> (grid.minute_of_day // 60).astype(np.uint64)) & 1 == 1)
+
+
+def _lengthen_series(
+    fleet: Fleet, model: SegmentModel, state: SeriesState, meters: int
+) -> tuple[Floats, SeriesState, Floats]:
+    """Centres over the old and new periods, the state to match, and the centres over the fleet's period alone.
+
+    Saved intervals stay. A new one is the mean of the segment's known meters, or else the centre's typical day.
+    """
+    span, saved = span_on(fleet.grid, state.grid), range(state.grid.length)
+    whole = range(min(span.start, 0), max(span.stop, saved.stop))
+    grid = state.grid.window(whole.start, len(whole))
+    centers = (typical_days_kw(model.centers, state.grid)[:, places_of(grid)] * grid.hours).astype(np.float32)
+    if whole != saved:
+        loads = segment_loads(fleet, model.labels, model.k)
+        present = loads.meters[: model.k]
+        totals_kwh = (loads.kwh - loads.spike_kwh)[: model.k]
+        np.divide(totals_kwh, present, out=centers[:, within(span, whole)], where=present > 0, casting="unsafe")
+    centers[:, within(saved, whole)] = model.centers
+    sums = np.pad(state.misfit.sums, ((0, meters - len(model.labels)), (0, 0)))
+    return centers, SeriesState(grid, Misfit(sums)), centers[:, within(span, whole)]
+
+
+def _with_faults(meters: pl.DataFrame, seen: pl.DataFrame, tally: Tally, known_meters: int) -> pl.DataFrame:
+    """A usable meter stays so. Any other is judged again once it gains readings, on those and on how many it has."""
+    too_few = (tally.hours < min(FEWEST_DAYS * HOURS, tally.hours.max() / 2)) | ~tally.sums_kw.any(1)
+    is_new = pl.col("row") >= known_meters
+    judged_again = is_new | (pl.col("reason").is_not_null() & pl.col("gained"))
+    fault = pl.col("fault").fill_null(pl.when(pl.Series(too_few)).then(pl.lit(TOO_SPARSE)))
+    rows = meters.with_columns(row=pl.int_range(pl.len())).join(seen, "row", "left", maintain_order="left")
+    return rows.select("meter_id", reason=pl.when(judged_again).then(fault).otherwise("reason"))
+
+
+def _refusal(fleet: Fleet, meter_ids: pl.Series, revisions: list[tuple[int, int]], days: int) -> InputError:
+    named = [f"meter {meter_ids[row]} on {date_of(day)}" for row, day in revisions[:_REVISIONS_NAMED]]
+    more = f" and {days - len(named):,} more" if days > len(named) else ""
+    return InputError(
+        f"{fleet.name}: readings differ from those that the model holds for {', '.join(named)}{more}. Nothing was "
+        "changed. To replace them, give every day of those meters again; to keep the saved days, add --skip-revised."
+    )
