@@ -13,6 +13,7 @@ Axis = pl.Series | ArrayLike
 
 INK = "#1c2733"
 GREY = "#8a94a0"
+PALE = "#cfd5dc"
 _PALETTE = [
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9",
     "#7a5195", "#8c8c00", "#8c564b", "#003f5c", "#ef5675", "#2f9c9c",
@@ -55,6 +56,16 @@ def ranking(names: Sequence[str], values: ArrayLike, colors: Sequence[str], valu
     trace = {"type": "bar", "orientation": "h", "x": _values(values), "y": rows, "marker": {"color": list(colors)}}
     ticks = {"tickvals": rows, "ticktext": [_label(name) for name in names], "autorange": "reversed", "showgrid": False}
     return figure([{**trace, "hoverinfo": "x"}], value_title, "", legend=False, yaxis=ticks, hovermode="closest")
+
+
+def clock_axis(times: Sequence[str]) -> dict[str, Any]:
+    """An `xaxis` for times of day such as `18:30`, with a tick every quarter of them."""
+    return {"type": "category", "tickvals": list(times[:: max(len(times) // 4, 1)]), "tickangle": 0}
+
+
+def callout(x: Axis, y: float, text: str) -> dict[str, Any]:
+    """One of a layout's `annotations`, pointing down at the first value of `x`."""
+    return {"x": _values(x)[0], "y": float(y), "text": _label(text), "ax": 0, "ay": -22, "arrowhead": 2}
 
 
 def figure(

@@ -34,6 +34,11 @@ class Table:
     rows: Sequence[Sequence[str]]
     caption: str = ""
     text_columns: Sequence[int] = (0,)
+    colors: Sequence[str] = ()
+    """A swatch before each row, to tie it to the charts."""
+
+
+Block = str | Chart | ChartGrid | Table
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Section:
     """A plain string among the blocks is a paragraph."""
 
     title: str
-    blocks: Sequence[str | Chart | ChartGrid | Table]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)

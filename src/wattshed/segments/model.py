@@ -84,7 +84,7 @@ class SegmentModel:
             "grid": asdict(self.series.grid) if self.series else None,
             "pages": [[page.days.start, page.days.stop] for page in self.ledger.pages],
         }
-        write_model(path, _KIND, settings, dict(self._arrays()))
+        write_model(path, _KIND, settings, self._arrays())
 
     def _arrays(self) -> Iterator[tuple[str, NDArray[Any]]]:
         texts = json.dumps([self.labels[name].to_list() for name in ("meter_id", "reason")])

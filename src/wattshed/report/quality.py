@@ -1,0 +1,81 @@
+"""How far the readings can be trusted."""
+
+import numpy as np
+import polars as pl
+
+from wattshed.readings.cleaning import ALL_ZERO, LONGEST_FILLED_GAP_DAYS, TOO_COARSE, TOO_SPARSE
+from wattshed.readings.quality import evidence
+from wattshed.report import wording
+from wattshed.report.page import Block, Section, Table
+from wattshed.segments.labels import FREAK_PROFILE, FREAK_SIZE
+from wattshed.segments.portrait import Portrait
+from wattshed.segments.robust import FREAK_TIMES_SIZE
+from wattshed.segments.study import Study
+
+_EXAMPLES = 3
+_MEANINGS = {
+    ALL_ZERO: "Every reading is zero.",
+    TOO_SPARSE: "Too few readings to show a typical day.",
+    TOO_COARSE: "Readings are too far apart to show a daily shape.",
+    FREAK_PROFILE: "Far from every segment, with too few like it to make its own.",
+    FREAK_SIZE: f"Over {FREAK_TIMES_SIZE:.0f} times the size of other large meters; check its unit.",
+}
+_FINDINGS = {
+    "gap": "Gaps: filled if short",
+    "zero_days": "Days of zeros: taken as missing",
+    "duplicates": "Duplicates: counted once",
+    "conflicts": "Conflicts: actual, then later, kept",
+    "estimates": "Estimates: kept",
+    "flat_line": "Flat days: kept",
+    "spike": "Spikes: left out of shapes and peaks",
+    "level_shift": "Level shifts: kept",
+    "negative": "Negative load: kept",
+}
+
+
+def filled_share(portrait: Portrait) -> float:
+    """The share of the load that stands in for missing readings."""
+    return float(np.abs(portrait.loads.filled_kwh).sum() / (np.abs(portrait.loads.kwh).sum() or 1))
+
+
+def quality_finding(study: Study) -> str:
+    share, set_aside = round(filled_share(study.portrait), 6), sum(study.set_aside.values())
+    filled = f"Gaps were filled for {wording.percent(share)} of the energy" if share else "No gap needed filling"
+    if not set_aside:
+        return f"{filled}, and no meter was set aside."
+    reasons = ", ".join(f"{meters:,} {reason}" for reason, meters in study.set_aside.items())
+    return f"{filled}, and {wording.count(set_aside, 'meter was', 'meters were')} set aside ({reasons})."
+
+
+def quality_section(study: Study) -> Section:
+    blocks: list[Block] = [
+        f"{quality_finding(study)} A gap of up to {LONGEST_FILLED_GAP_DAYS} days is filled from the meter's own "
+        "pattern; in a longer one the meter counts as absent. Meters set aside shape no segment, but their load "
+        "is part of every total."
+    ]
+    if study.set_aside:
+        blocks.append(_set_aside_table(study))
+    if len(study.portrait.findings):
+        blocks.append(_findings_table(study.portrait.findings))
+    return Section("Data quality", blocks)
+
+
+def _set_aside_table(study: Study) -> Table:
+    rows = []
+    for reason, meters in study.set_aside.items():
+        examples = study.model.labels.filter(reason=reason)["meter_id"].bottom_k(_EXAMPLES).sort()
+        rows.append([reason, f"{meters:,}", _MEANINGS[reason], ", ".join(map(wording.brief, examples))])
+    header = ["Set aside as", "Meters", "Meaning", "Such as"]
+    return Table(header, rows, "The labels table gives every meter's reason.", text_columns=(0, 2, 3))
+
+
+def _findings_table(findings: pl.DataFrame) -> Table:
+    rows = []
+    for found in findings.sort("code", maintain_order=True).partition_by("code"):
+        worst = found.sort("count", pl.col("value").abs(), descending=True, nulls_last=True, maintain_order=True)
+        case = worst.row(0, named=True)
+        rows.append(
+            [_FINDINGS[case["code"]], f"{len(found):,}", f"{wording.brief(case['meter_id'])}: {evidence(case)}"]
+        )
+    caption = "The quality table lists every meter with a finding."
+    return Table(["Finding", "Meters", "Worst case"], rows, caption, text_columns=(0, 2))

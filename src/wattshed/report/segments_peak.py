@@ -1,0 +1,170 @@
+"""When the fleet peaks, and which segments and meters make it."""
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Floats
+from wattshed.report import charts, wording
+from wattshed.report.page import Block, Chart, Section, Table
+from wattshed.report.segments import MOST_CHARTED, MOST_TABULATED, segment_title
+from wattshed.segments.labels import SET_ASIDE
+from wattshed.segments.portrait import BUSIEST_SHARE, Portrait
+from wattshed.segments.shapes import HOURS
+from wattshed.segments.study import Study
+
+_WINDOW_SHARE, _LONGEST_WINDOW_HOURS, _FEWEST_BUSIEST = 0.8, 9, 5
+_MOST_MAKERS = 3
+_NOTABLY_HEAVIER = 1.2
+# One meter is worth a mention above this share of the peak, if that is several times an even share.
+_DOMINANT_SHARE, _TIMES_EVEN_SHARE = 0.05, 5
+_MOST_PRESENT = 0.9
+_FEWEST_DAYS_CHARTED, _MOST_DAYS_CHARTED = 7, 800
+
+
+def peak_findings(study: Study) -> list[str]:
+    portrait = study.portrait
+    peak_kw, when = portrait.total_kw[portrait.peak], wording.moment(portrait.grid.time_at(portrait.peak))
+    if peak_kw <= 0:
+        return [f"These meters never drew power on balance. They came closest at {when}, at {wording.power(peak_kw)}."]
+    first = f"Load peaked at {wording.power(peak_kw)} at {when}"
+    mean_kw = float(np.nanmean(portrait.total_kw))
+    if mean_kw > 0 and np.nanmin(portrait.total_kw) >= 0:
+        first += f", {peak_kw / mean_kw:.1f} times its average"
+    present = int(portrait.loads.meters[:, portrait.peak].sum())
+    if present < _MOST_PRESENT * portrait.meters:
+        first += f", with {present:,} of the {portrait.meters:,} meters reporting"
+    return [text for text in (f"{first}. {_usual_time(portrait)}", _makers(study), _dominant_meter(study)) if text]
+
+
+def _usual_time(portrait: Portrait) -> str:
+    grid = portrait.grid
+    weekend = bool(grid.weekend.all())
+    slot = np.nan_to_num(portrait.typical_day_kw(weekend=weekend).sum(0), nan=-np.inf).argmax()
+    usual = f"The average {'weekend day' if weekend else 'weekday'} peaks at {wording.clock(int(slot) * grid.minutes)}"
+    by_hour = np.bincount(grid.minute_of_day[portrait.busiest] // 60, minlength=HOURS)
+    for length in range(1, _LONGEST_WINDOW_HOURS + 1 if by_hour.sum() >= _FEWEST_BUSIEST else 0):
+        held = np.convolve(np.tile(by_hour, 2), np.ones(length), "valid")[:HOURS] / by_hour.sum()
+        if held.max() >= _WINDOW_SHARE:
+            start, end = (wording.clock(60 * (int(held.argmax()) + hours)) for hours in (0, length))
+            return f"{usual}, and {wording.percent(held.max())} of the busiest times fall between {start} and {end}."
+    return f"{usual}."
+
+
+def _makers(study: Study) -> str:
+    """The fewest segments that draw over half of the peak, and the one that draws most per meter."""
+    if len(study.segments) == 1:
+        return ""
+    ranked = study.segments.sort("peak_share", descending=True, maintain_order=True)
+    makers = ranked.filter(pl.col("peak_share").cum_sum() - pl.col("peak_share") <= 0.5).head(_MOST_MAKERS)
+    parts = [
+        f"{'the meters set aside' if row['segment'] == SET_ASIDE else '“' + row['name'] + '”'} "
+        f"({wording.percent(row['peak_share'])} of it, from {wording.percent(row['meter_share'])} of the meters)"
+        for row in makers.iter_rows(named=True)
+    ]
+    text = f"{'Most' if makers['peak_share'].sum() > 0.5 else 'Much'} of that peak came from {wording.listing(parts)}."
+    portrait = study.portrait
+    present = portrait.loads.meters[:, portrait.peak]
+    each_kw = (portrait.power_kw[:, portrait.peak] / np.maximum(present, 1))[: study.model.k]
+    fleet_each_kw = portrait.total_kw[portrait.peak] / present.sum()
+    if each_kw.max() > _NOTABLY_HEAVIER * fleet_each_kw:
+        text += (
+            f" Meter for meter, “{study.model.names[each_kw.argmax()]}” drew most: {wording.power(each_kw.max())} "
+            f"against {wording.power(fleet_each_kw)} overall."
+        )
+    return text
+
+
+def _dominant_meter(study: Study) -> str:
+    portrait = study.portrait
+    meter_id, share = max(_largest_meter_shares(portrait).items(), key=lambda pair: pair[1])
+    if share < max(_DOMINANT_SHARE, _TIMES_EVEN_SHARE / portrait.meters):
+        return ""
+    codes = portrait.findings.filter(meter_id=meter_id)["code"].cast(pl.String).to_list()
+    doubt = " Its use shifts abruptly, so check it before relying on that." if "level_shift" in codes else ""
+    return f"One meter, {wording.brief(meter_id)}, drew {wording.percent(share)} of the peak by itself.{doubt}"
+
+
+def _largest_meter_shares(portrait: Portrait) -> dict[str, float]:
+    drawn_kw = np.maximum(portrait.power_kw[:, portrait.peak], 0).sum() or np.inf
+    at_peak_kw = {meter_id: np.nan_to_num(kw[portrait.peak]) for meter_id, kw in sorted(portrait.largest_kw.items())}
+    return {meter_id: float(np.clip(kw / drawn_kw, 0, 1)) for meter_id, kw in at_peak_kw.items()}
+
+
+def peak_section(study: Study) -> Section:
+    portrait, grid = study.portrait, study.portrait.grid
+    day = np.flatnonzero(grid.day == grid.day[portrait.peak])
+    stamps = grid.timestamps.gather(day)
+    marked = charts.callout(stamps[day.tolist().index(portrait.peak) :][:1], portrait.total_kw[portrait.peak], "Peak")
+    figure = charts.figure(
+        _layers(study, stamps, portrait.power_kw[:, day]), "", "kW", xaxis={"tickformat": "%H:%M"}, annotations=[marked]
+    )
+    blocks: list[Block] = [Chart(f"The peak day, {wording.day(grid.time_at(portrait.peak))}", figure, height_px=360)]
+    blocks += [_shares_table(study)]
+    if len(grid.day_starts) > _FEWEST_DAYS_CHARTED:
+        clock = [wording.clock(slot * grid.minutes) for slot in range(grid.slots_per_day)]
+        layers = _layers(study, clock, portrait.typical_day_kw(weekend=False))
+        blocks.append(Chart("The average weekday", charts.figure(layers, "", "kW", xaxis=charts.clock_axis(clock))))
+        blocks.append(_history_chart(portrait))
+    return Section("Who makes the peak", blocks)
+
+
+def _layers(study: Study, x: charts.Axis, power_kw: Floats) -> list[charts.Trace]:
+    """Segments stacked above zero where they draw and below it where they export."""
+    ranked = study.segments.sort("peak_share", descending=True, maintain_order=True)["segment"].to_list()
+    shown = [segment for segment in study.segments["segment"] if segment in ranked[:MOST_CHARTED]]
+    layers = [(segment_title(study, segment), charts.color(segment), power_kw[segment]) for segment in shown]
+    if others := ranked[MOST_CHARTED:]:
+        layers.append(("all others", charts.PALE, power_kw[others].sum(0)))
+    traces = []
+    for name, color, kw in layers:
+        traces.append(charts.area(x, np.maximum(kw, 0), name, color, legendgroup=name))
+        if (kw < 0).any():
+            below = {"stackgroup": "exports", "showlegend": False, "legendgroup": name}
+            traces.append(charts.area(x, np.minimum(kw, 0), f"{name}, exported", color, **below))
+    if len(traces) > len(layers):
+        traces.append(charts.line(x, power_kw.sum(0), "net load", charts.INK))
+    return traces
+
+
+def _shares_table(study: Study) -> Table:
+    shown = study.segments.top_k(MOST_TABULATED, by=["peak_share", "meters", "segment"])
+    shown = shown.sort("peak_share", "segment", descending=[True, False])
+    rows = [
+        [
+            segment_title(study, row["segment"]),
+            wording.percent(row["meter_share"]),
+            wording.power(row["peak_kw"]),
+            wording.percent(row["peak_share"]),
+            wording.percent(row["busiest_share"]),
+        ]
+        for row in shown.iter_rows(named=True)
+    ]
+    caption = (
+        f"The busiest times are the {BUSIEST_SHARE:.0%} of intervals with the highest load: a steadier guide than one "
+        "peak. Spikes are left out, and a segment that exports has no share."
+    )
+    if len(shown) < len(study.segments):
+        caption += f" These are the {len(shown)} largest shares; the segments table has them all."
+    header = ["Segment", "Share of meters", "Load at the peak", "Share of the peak", "Share of busiest times"]
+    return Table(header, rows, caption, colors=[charts.color(segment) for segment in shown["segment"]])
+
+
+def _history_chart(portrait: Portrait) -> Chart:
+    grid = portrait.grid
+    days = -(-(len(grid.day_starts) - 1) // _MOST_DAYS_CHARTED)
+    firsts = grid.day_starts[:-1:days]
+    dates, total_kw = grid.timestamps.gather(firsts).dt.date(), portrait.total_kw
+    with np.errstate(invalid="ignore"):
+        mean_kw = np.add.reduceat(np.nan_to_num(total_kw), firsts) / np.add.reduceat(np.isfinite(total_kw) * 1, firsts)
+    traces = [
+        charts.line(dates, np.fmax.reduceat(total_kw, firsts), "Peak", charts.INK),
+        charts.line(dates, mean_kw, "Average", charts.GREY),
+    ]
+    present = np.maximum.reduceat(portrait.loads.meters.sum(0), firsts).astype(int)
+    caption = ""
+    if present.min() < _MOST_PRESENT * present.max():
+        caption = (
+            f"Between {present.min():,} and {present.max():,} meters reported at a time, which moves the load too."
+        )
+    title = "Day by day" if days == 1 else f"Over time, {days} days to a point"
+    return Chart(title, charts.figure(traces, "", "kW"), caption, height_px=240)
