@@ -6,7 +6,8 @@ SciPy. The estimators in `wattshed.kmeans.estimators` validate it and add scikit
 
 from wattshed.kmeans.assignment import inliers, nearest
 from wattshed.kmeans.certificate import Scatter
-from wattshed.kmeans.search import lloyd, solve
+from wattshed.kmeans.refinement import lloyd
+from wattshed.kmeans.search import solve
 from wattshed.kmeans.silhouettes import Silhouette, silhouette, silhouettes
 from wattshed.kmeans.summary import Summary, merge, summarize
 

@@ -11,6 +11,21 @@ _VALUES_PER_BLOCK = 1 << 21
 
 
 @dataclass(frozen=True)
+class Certificate:
+    """A clustering's cost beside one that no clustering with as many centres can beat."""
+
+    cost: float
+    lower_bound: float
+
+    @property
+    def ratio(self) -> float:
+        """The cost is at most this many times the optimum. Infinite where the bound says nothing."""
+        if not self.cost:
+            return 1.0
+        return max(self.cost / self.lower_bound, 1.0) if self.lower_bound else np.inf
+
+
+@dataclass(frozen=True)
 class Scatter:
     """The scatter of points about their mean. Make one per block with `of`, and add them in a fixed order.
 
