@@ -35,10 +35,9 @@ def analysis_page(study: Study, forecast: GroupForecast | None) -> Page:
         *([segments.choice_section(study.choice)] if study.choice else []),
         quality_section(study),
     ]
-    subtitle = (
-        f"{wording.brief(study.source_name)} · {wording.count(portrait.readings, 'reading')} at {grid.minutes}-minute "
-        f"intervals · {wording.day(grid.time_at(0))} to {wording.day(grid.time_at(grid.length - 1))} · times in {grid.tz}"
-    )
+    period = " to ".join(wording.day(grid.time_at(index)) for index in (0, grid.length - 1))
+    readings = f"{wording.count(portrait.readings, 'reading')} at {grid.minutes}-minute intervals"
+    subtitle = f"{wording.brief(study.source_name)} · {readings} · {period} · times in {grid.tz}"
     headline = [
         (f"{len(study.model.labels):,}", f"meters, in {wording.count(study.model.k, 'segment')}"),
         (wording.energy(portrait.loads.kwh.sum()), f"{study.model.load} energy over the period"),

@@ -58,6 +58,26 @@ def ranking(names: Sequence[str], values: ArrayLike, colors: Sequence[str], valu
     return figure([{**trace, "hoverinfo": "x"}], value_title, "", legend=False, yaxis=ticks, hovermode="closest")
 
 
+def shares(wholes: Sequence[str], parts: Sequence[tuple[str, str, ArrayLike]]) -> dict[str, Any]:
+    """A figure with a bar for each whole, divided among parts of (name, colour, its share of each whole)."""
+    labels = {"texttemplate": "%{x:.0%}", "textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
+    style = {"orientation": "h", "hovertemplate": "%{fullData.name}: %{x:.1%}<extra></extra>", **labels}
+    rows = _values(wholes)
+    traces = [
+        {"type": "bar", "x": _values(share), "y": rows, "name": _label(name), "marker": {"color": color}, **style}
+        for name, color, share in parts
+    ]
+    axes = {"xaxis": {"visible": False, "range": [0, 1]}, "yaxis": {"autorange": "reversed", "showgrid": False}}
+    return figure(
+        traces, "", "", legend=False, hovermode="closest", uniformtext={"mode": "hide", "minsize": 11}, **axes
+    )
+
+
+def power_unit(largest_kw: float) -> tuple[str, float]:
+    """The unit that suits an axis, and how many kW that is."""
+    return ("GW", 1e6) if largest_kw >= 2e6 else ("MW", 1e3) if largest_kw >= 2e3 else ("kW", 1.0)
+
+
 def clock_axis(times: Sequence[str]) -> dict[str, Any]:
     """An `xaxis` for times of day such as `18:30`, with a tick every quarter of them."""
     return {"type": "category", "tickvals": list(times[:: max(len(times) // 4, 1)]), "tickangle": 0}
@@ -72,7 +92,7 @@ def figure(
     traces: Sequence[Trace], x_title: str, y_title: str, *, legend: bool = True, zoom: bool = False, **layout: Any
 ) -> dict[str, Any]:
     """Traces on the report's axes. `layout` adds to plotly's layout, and its `xaxis` and `yaxis` to ours."""
-    axis = {"automargin": True, "gridcolor": "#e6e9ed", "zerolinecolor": "#b8c0c9"}
+    axis = {"automargin": True, "gridcolor": "#e6e9ed", "zerolinecolor": "#b8c0c9", "ticklabelstandoff": 5}
     xaxis = {**axis, "title": {"text": x_title}, "fixedrange": not zoom, **layout.pop("xaxis", {})}
     yaxis = {**axis, "title": {"text": y_title}, "fixedrange": True, "rangemode": "tozero", **layout.pop("yaxis", {})}
     return {

@@ -8,6 +8,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+_LONGEST_LABEL = 36
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -36,6 +38,11 @@ class Table:
     text_columns: Sequence[int] = (0,)
     colors: Sequence[str] = ()
     """A swatch before each row, to tie it to the charts."""
+
+    @property
+    def wordy(self) -> bool:
+        """Whether it holds sentences, for which a phone has no room side by side."""
+        return any(len(cell) > _LONGEST_LABEL for row in self.rows for cell in row[1:])
 
 
 Block = str | Chart | ChartGrid | Table

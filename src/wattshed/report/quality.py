@@ -43,7 +43,8 @@ def quality_finding(study: Study) -> str:
     filled = f"Gaps were filled for {wording.percent(share)} of the energy" if share else "No gap needed filling"
     if not set_aside:
         return f"{filled}, and no meter was set aside."
-    reasons = ", ".join(f"{meters:,} {reason}" for reason, meters in study.set_aside.items())
+    counted = len(study.set_aside) > 1
+    reasons = ", ".join(f"{meters:,} {reason}" if counted else reason for reason, meters in study.set_aside.items())
     return f"{filled}, and {wording.count(set_aside, 'meter was', 'meters were')} set aside ({reasons})."
 
 

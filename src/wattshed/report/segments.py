@@ -45,8 +45,8 @@ def certificate_finding(certificate: Certificate, k: int) -> str:
         )
     factor = np.ceil(100 * certificate.factor - 1e-6) / 100  # rounded up, to stay a proof
     claim = (
-        f"Certificate: the cost of these segments (their meters' squared distances from their centres) is provably "
-        f"within {factor:,.2f} times the least that any {wording.count(k, 'segment')} could have."
+        f"Certificate: the scatter left within these segments (their k-means cost) is provably at most {factor:,.2f} "
+        f"times that of the best possible split into {k}."
     )
     return claim if certificate.helpful else f"{claim} That bound is too weak to help; the true gap may be far smaller."
 
@@ -80,7 +80,9 @@ def shapes_section(study: Study) -> Section:
     if len(charted) < np.count_nonzero(model.sizes):
         text += f" The {len(charted)} largest are shown; the centers table has them all."
     top = min(float(np.nanmax(spread, initial=1)), _SHARED_SCALE)
-    grid = ChartGrid([_shape_chart(study, segment, spread[segment], top, seen.all()) for segment in charted.tolist()])
+    grid = ChartGrid(
+        [_shape_chart(study, segment, spread[segment], top, bool(seen.all())) for segment in charted.tolist()]
+    )
     return Section("Kinds of customer", [text, grid])
 
 
@@ -96,7 +98,7 @@ def _shape_chart(study: Study, segment: int, spread: Floats, top: float, both_da
     row = study.segments.row(segment, named=True)
     caption = f"{wording.count(row['meters'], 'meter')} ({wording.percent(row['meter_share'])})"
     if row["mean_kw_per_meter"]:
-        caption += f", averaging {wording.power(row['mean_kw_per_meter'])} each"
+        caption += f", {wording.power(row['mean_kw_per_meter'])} on average"
     figure = charts.figure(traces, "", "", legend=False, xaxis=charts.clock_axis(hours), yaxis=yaxis)
     return Chart(segment_title(study, segment), figure, caption, height_px=180)
 
@@ -137,7 +139,8 @@ def _why(choice: Choice, k: int) -> str:
     tried = choice.candidates["k"].to_list()
     span = f"Splits into {tried[0]} to {tried[-1]} segments were tried" if len(tried) > 1 else "Only one split suits"
     if choice.chosen["largest_share"] <= MOST_SHARE:
-        return f"{span}. Of those useful to a programme, with {smallest} and none over half the fleet, this is the most distinct."
+        useful = f"{smallest} and none over half of the fleet"
+        return f"{span}. Of those that are useful to a programme, with {useful}, this is the most distinct."
     return (
         f"{span}. Every one with {smallest} leaves over half of the fleet in one segment, so this is the most "
         "distinct of the more even ones."

@@ -14,11 +14,11 @@ from wattshed.segments.study import Study
 
 _WINDOW_SHARE, _LONGEST_WINDOW_HOURS, _FEWEST_BUSIEST = 0.8, 9, 5
 _MOST_MAKERS = 3
-_NOTABLY_HEAVIER = 1.2
+_NOTABLY_HIGHER, _NOTABLY_HEAVIER = 1.01, 1.2
 # One meter is worth a mention above this share of the peak, if that is several times an even share.
 _DOMINANT_SHARE, _TIMES_EVEN_SHARE = 0.05, 5
 _MOST_PRESENT = 0.9
-_FEWEST_DAYS_CHARTED, _MOST_DAYS_CHARTED = 7, 800
+_FEWEST_DAYS_CHARTED, _MOST_DAYS_CHARTED = 7, 400
 
 
 def peak_findings(study: Study) -> list[str]:
@@ -33,7 +33,8 @@ def peak_findings(study: Study) -> list[str]:
     present = int(portrait.loads.meters[:, portrait.peak].sum())
     if present < _MOST_PRESENT * portrait.meters:
         first += f", with {present:,} of the {portrait.meters:,} meters reporting"
-    return [text for text in (f"{first}. {_usual_time(portrait)}", _makers(study), _dominant_meter(study)) if text]
+    first += f". {_usual_time(portrait)}{_false_peak(portrait)}"
+    return [text for text in (first, _makers(study), _dominant_meter(study)) if text]
 
 
 def _usual_time(portrait: Portrait) -> str:
@@ -75,55 +76,69 @@ def _makers(study: Study) -> str:
 
 
 def _dominant_meter(study: Study) -> str:
-    portrait = study.portrait
-    meter_id, share = max(_largest_meter_shares(portrait).items(), key=lambda pair: pair[1])
+    portrait, peak = study.portrait, study.portrait.peak
+    power_kw, meter_id = max((meter.power_kw[peak] - meter.blip_kw[peak], meter.meter_id) for meter in portrait.largest)
+    share = min(float(power_kw / np.maximum(portrait.power_kw[:, peak], 0).sum()), 1)
     if share < max(_DOMINANT_SHARE, _TIMES_EVEN_SHARE / portrait.meters):
         return ""
-    codes = portrait.findings.filter(meter_id=meter_id)["code"].cast(pl.String).to_list()
-    doubt = " Its use shifts abruptly, so check it before relying on that." if "level_shift" in codes else ""
+    shifts = len(portrait.findings.filter(meter_id=meter_id, code="level_shift"))
+    doubt = " Its use shifts abruptly, so check it before relying on that." if shifts else ""
     return f"One meter, {wording.brief(meter_id)}, drew {wording.percent(share)} of the peak by itself.{doubt}"
 
 
-def _largest_meter_shares(portrait: Portrait) -> dict[str, float]:
-    drawn_kw = np.maximum(portrait.power_kw[:, portrait.peak], 0).sum() or np.inf
-    at_peak_kw = {meter_id: np.nan_to_num(kw[portrait.peak]) for meter_id, kw in sorted(portrait.largest_kw.items())}
-    return {meter_id: float(np.clip(kw / drawn_kw, 0, 1)) for meter_id, kw in at_peak_kw.items()}
+def _false_peak(portrait: Portrait) -> str:
+    as_read_kw = portrait.loads.kwh.sum(0) / portrait.grid.hours
+    if as_read_kw.max() <= _NOTABLY_HIGHER * portrait.total_kw[portrait.peak]:
+        return ""
+    when = wording.moment(portrait.grid.time_at(int(as_read_kw.argmax())))
+    return f" A higher total, {wording.power(as_read_kw.max())} at {when}, rests on a spike and is passed over."
 
 
 def peak_section(study: Study) -> Section:
     portrait, grid = study.portrait, study.portrait.grid
+    unit, unit_kw = charts.power_unit(float(np.nanmax(np.abs(portrait.total_kw))))
     day = np.flatnonzero(grid.day == grid.day[portrait.peak])
-    stamps = grid.timestamps.gather(day)
-    marked = charts.callout(stamps[day.tolist().index(portrait.peak) :][:1], portrait.total_kw[portrait.peak], "Peak")
-    figure = charts.figure(
-        _layers(study, stamps, portrait.power_kw[:, day]), "", "kW", xaxis={"tickformat": "%H:%M"}, annotations=[marked]
-    )
+    layers = _layers(study, grid.timestamps.gather(day), portrait.power_kw[:, day] / unit_kw)
+    marked = charts.callout(grid.timestamps.gather([portrait.peak]), portrait.total_kw[portrait.peak] / unit_kw, "Peak")
+    figure = charts.figure(layers, "", unit, xaxis={"tickformat": "%H:%M"}, annotations=[marked])
     blocks: list[Block] = [Chart(f"The peak day, {wording.day(grid.time_at(portrait.peak))}", figure, height_px=360)]
-    blocks += [_shares_table(study)]
+    if len(study.segments) > 1:
+        blocks += [_shares_chart(study), _shares_table(study)]
     if len(grid.day_starts) > _FEWEST_DAYS_CHARTED:
         clock = [wording.clock(slot * grid.minutes) for slot in range(grid.slots_per_day)]
-        layers = _layers(study, clock, portrait.typical_day_kw(weekend=False))
-        blocks.append(Chart("The average weekday", charts.figure(layers, "", "kW", xaxis=charts.clock_axis(clock))))
-        blocks.append(_history_chart(portrait))
+        layers = _layers(study, clock, portrait.typical_day_kw(weekend=False) / unit_kw)
+        blocks.append(Chart("The average weekday", charts.figure(layers, "", unit, xaxis=charts.clock_axis(clock))))
+        blocks.append(_history_chart(portrait, unit, unit_kw))
     return Section("Who makes the peak", blocks)
 
 
-def _layers(study: Study, x: charts.Axis, power_kw: Floats) -> list[charts.Trace]:
-    """Segments stacked above zero where they draw and below it where they export."""
+def _by_segment(study: Study, values: Floats) -> list[tuple[str, str, Floats]]:
+    """The title, colour and row of `values` of each segment, with the least of many summed as one."""
     ranked = study.segments.sort("peak_share", descending=True, maintain_order=True)["segment"].to_list()
     shown = [segment for segment in study.segments["segment"] if segment in ranked[:MOST_CHARTED]]
-    layers = [(segment_title(study, segment), charts.color(segment), power_kw[segment]) for segment in shown]
-    if others := ranked[MOST_CHARTED:]:
-        layers.append(("all others", charts.PALE, power_kw[others].sum(0)))
+    rows = [(segment_title(study, segment), charts.color(segment), values[segment]) for segment in shown]
+    others = ranked[MOST_CHARTED:]
+    return [*rows, ("all others", charts.PALE, values[others].sum(0))] if others else rows
+
+
+def _layers(study: Study, x: charts.Axis, power: Floats) -> list[charts.Trace]:
+    """Segments stacked above zero where they draw and below it where they export."""
     traces = []
-    for name, color, kw in layers:
-        traces.append(charts.area(x, np.maximum(kw, 0), name, color, legendgroup=name))
-        if (kw < 0).any():
+    for name, color, row in _by_segment(study, power):
+        traces.append(charts.area(x, np.maximum(row, 0), name, color, legendgroup=name))
+        if (row < 0).any():
             below = {"stackgroup": "exports", "showlegend": False, "legendgroup": name}
-            traces.append(charts.area(x, np.minimum(kw, 0), f"{name}, exported", color, **below))
-    if len(traces) > len(layers):
-        traces.append(charts.line(x, power_kw.sum(0), "net load", charts.INK))
+            traces.append(charts.area(x, np.minimum(row, 0), f"{name}, exported", color, **below))
+    if (power < 0).any():
+        traces.append(charts.line(x, power.sum(0), "net load", charts.INK))
     return traces
+
+
+def _shares_chart(study: Study) -> Chart:
+    portrait, meters = study.portrait, np.append(study.model.sizes, sum(study.set_aside.values()))
+    shares = np.column_stack([meters / meters.sum(), portrait.shares(slice(None)), portrait.shares([portrait.peak])])
+    figure = charts.shares(["Meters", "Energy", "The peak"], _by_segment(study, shares))
+    return Chart("Each segment's share", figure, height_px=140)
 
 
 def _shares_table(study: Study) -> Table:
@@ -149,16 +164,16 @@ def _shares_table(study: Study) -> Table:
     return Table(header, rows, caption, colors=[charts.color(segment) for segment in shown["segment"]])
 
 
-def _history_chart(portrait: Portrait) -> Chart:
+def _history_chart(portrait: Portrait, unit: str, unit_kw: float) -> Chart:
     grid = portrait.grid
-    days = -(-(len(grid.day_starts) - 1) // _MOST_DAYS_CHARTED)
+    days = 1 if len(grid.day_starts) <= _MOST_DAYS_CHARTED else 7
     firsts = grid.day_starts[:-1:days]
-    dates, total_kw = grid.timestamps.gather(firsts).dt.date(), portrait.total_kw
+    dates, total = grid.timestamps.gather(firsts).dt.date(), portrait.total_kw / unit_kw
     with np.errstate(invalid="ignore"):
-        mean_kw = np.add.reduceat(np.nan_to_num(total_kw), firsts) / np.add.reduceat(np.isfinite(total_kw) * 1, firsts)
+        mean = np.add.reduceat(np.nan_to_num(total), firsts) / np.add.reduceat(np.isfinite(total) * 1, firsts)
     traces = [
-        charts.line(dates, np.fmax.reduceat(total_kw, firsts), "Peak", charts.INK),
-        charts.line(dates, mean_kw, "Average", charts.GREY),
+        charts.line(dates, np.fmax.reduceat(total, firsts), "Peak", charts.INK),
+        charts.line(dates, mean, "Average", charts.GREY),
     ]
     present = np.maximum.reduceat(portrait.loads.meters.sum(0), firsts).astype(int)
     caption = ""
@@ -166,5 +181,5 @@ def _history_chart(portrait: Portrait) -> Chart:
         caption = (
             f"Between {present.min():,} and {present.max():,} meters reported at a time, which moves the load too."
         )
-    title = "Day by day" if days == 1 else f"Over time, {days} days to a point"
-    return Chart(title, charts.figure(traces, "", "kW"), caption, height_px=240)
+    title = "Day by day" if days == 1 else "Week by week"
+    return Chart(title, charts.figure(traces, "", unit), caption, height_px=240)

@@ -107,7 +107,7 @@ def _split(summary: Summary, k: int, fewest: int, seed: int) -> Split | None:
         if len(centers) < k or not _distinct(centers := steady_centers(points, weights * heeded, centers)):
             break
         labels = nearest(points, centers)[0]
-        split = Split(centers, np.bincount(labels, weights, k))
+        split = Split(centers, np.bincount(labels, weights, k).astype(np.float64))
         if best is None or split.sizes.min() > best.sizes.min():
             best = split
         heeded &= split.sizes[labels] >= fewest

@@ -26,7 +26,7 @@ class FreakLimits:
 
 def faults_of(shard: CleanShard, tally: Tally) -> pl.Series:
     """Why each meter's readings cannot be used, or null."""
-    blank = pl.Series(~tally.sums_kw.any(1))
+    blank = pl.Series(np.count_nonzero(tally.sums_kw, axis=1) == 0)
     return pl.select(pl.lit(shard.reasons).fill_null(pl.when(blank).then(pl.lit(TOO_SPARSE)))).to_series()
 
 

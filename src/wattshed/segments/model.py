@@ -103,7 +103,9 @@ class SegmentModel:
         with open_model(path, _KIND) as stored:
             settings, arrays = stored.settings, stored.arrays
             meter_ids, reasons = json.loads(arrays["meters"].tobytes())
-            columns = {"meter_id": meter_ids, "segment": arrays["segment"], "reason": reasons}
+            if not len(meter_ids) == len(reasons) == len(segments := arrays["segment"]):
+                raise ValueError("its labels do not fit its meters")
+            columns = {"meter_id": meter_ids, "segment": segments, "reason": reasons}
             labels = pl.DataFrame(columns, {"meter_id": pl.String, "segment": pl.Int32, "reason": pl.String})
             model = cls(
                 settings["tz"],

@@ -11,7 +11,7 @@ from wattshed.segments.shapes import HOURS, WEEK_SHARE, exports_solar, magnitude
 # Every threshold is in multiples of the shape's mean load.
 _FLAT_RANGE = 0.35
 _WEEKEND_CONTRAST = 1.25
-_MIDDAY_DIP = 0.35
+_MIDDAY_DIP = 0.5  # of the night's, the morning's and the evening's load, as under a small solar roof
 # A second peak must rise this share of the first one's height, both above the mean and above the dip between them.
 _SECOND_PEAK = 0.4
 _PLATEAU_HOURS = 7
@@ -58,7 +58,7 @@ def _name(shape: Floats, day: Floats) -> str:
         return "working hours" if at_work else "daytime use"
     if np.ptp(day) < _FLAT_RANGE:
         return "nearly flat"
-    if day[_MIDDAY].mean() < _MIDDAY_DIP and day[_MIDDAY].mean() < day[:5].min() / 2 and _peak_hours(day)[0] > 4:
+    if day[_MIDDAY].mean() < _MIDDAY_DIP * min(part.mean() for part in (day[:6], day[6:8], day[18:22])):
         return f"midday dip, {_peaks(day)}"
     return _peaks(day)
 

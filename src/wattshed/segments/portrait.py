@@ -1,5 +1,6 @@
 """What the segments draw: their loads, the fleet's peak and who makes it, and the spread of their shapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
@@ -22,6 +23,26 @@ BUSIEST_SHARE = 0.01
 SPREAD_QUANTILES = (0.1, 0.9)
 LARGEST_METERS = 5
 _SPREAD_METERS = 2000
+_BLIP_TIMES_NEIGHBOURS, _BLIP_TIMES_HIGH, _HIGH_QUANTILE = 2.0, 2.5, 0.995
+
+
+@dataclass(frozen=True)
+class LargeMeter:
+    """One of the few meters that are large enough to make the fleet's peak by themselves."""
+
+    meter_id: str
+    segment: int
+    power_kw: Floats
+    """Without spikes; zero where it is absent."""
+
+    @cached_property
+    def blip_kw(self) -> Floats:
+        """What lone readings, too small to count as spikes, add to the intervals on either side."""
+        padded = np.pad(np.maximum(self.power_kw, 0), 1, mode="edge")
+        beside_kw = np.maximum(padded[:-2], padded[2:])
+        high_kw = np.quantile(np.abs(self.power_kw), _HIGH_QUANTILE, method="lower")
+        lone = self.power_kw > np.maximum(_BLIP_TIMES_NEIGHBOURS * beside_kw, _BLIP_TIMES_HIGH * high_kw)
+        return np.where(lone, self.power_kw - beside_kw, 0)
 
 
 @dataclass(frozen=True)
@@ -33,8 +54,7 @@ class Portrait:
     readings: int
     findings: pl.DataFrame
     """As `readings.quality.findings` gives them."""
-    largest_kw: dict[str, Floats]
-    """The load of the few largest meters, without spikes."""
+    largest: Sequence[LargeMeter]
 
     @property
     def grid(self) -> TimeGrid:
@@ -42,8 +62,11 @@ class Portrait:
 
     @cached_property
     def power_kw(self) -> Floats:
-        """(groups, intervals), without spikes: one bad reading must not be the peak."""
-        return (self.loads.kwh - self.loads.spike_kwh) / self.grid.hours
+        """(groups, intervals), without spikes and blips: one bad reading must not be the peak."""
+        power_kw = (self.loads.kwh - self.loads.spike_kwh) / self.grid.hours
+        for meter in self.largest:
+            power_kw[meter.segment] -= meter.blip_kw
+        return power_kw
 
     @cached_property
     def total_kw(self) -> Floats:
@@ -60,7 +83,7 @@ class Portrait:
         present = np.count_nonzero(~np.isnan(self.total_kw))
         return np.argsort(-self.total_kw, kind="stable")[: int(np.ceil(BUSIEST_SHARE * present))]
 
-    def shares(self, intervals: Ints | slice) -> Floats:
+    def shares(self, intervals: Ints | list[int] | slice) -> Floats:
         """Each group's share of what is drawn in `intervals`. A group that exports on balance draws nothing."""
         drawn_kw = np.maximum(self.power_kw[:, intervals].sum(1), 0)
         shares: Floats = drawn_kw / (drawn_kw.sum() or 1)
@@ -89,7 +112,7 @@ class Portrait:
                 * self.grid.hours
                 / np.where(meter_hours, meter_hours, np.inf),
                 "peak_kw": self.power_kw[:, self.peak],
-                "peak_share": self.shares(np.array([self.peak])),
+                "peak_share": self.shares([self.peak]),
                 "busiest_share": self.shares(self.busiest),
             }
         )
@@ -114,13 +137,15 @@ def portray(fleet: Fleet, model: SegmentModel) -> Portrait:
         LARGEST_METERS, by=["size_kw", "meter_id"]
     )
     per_meter = sizes.select("meter_id", "segment", large=pl.col("meter_id").is_in(largest["meter_id"].implode()))
-    loads, found, largest_kw = None, [], {}
-    for shard_loads, shard_found, large_kw in fleet.map(partial(_portray, model.k), "Summing segments", per_meter):
+    loads, found, large_meters = None, [], []
+    for shard_loads, shard_found, shard_large in fleet.map(partial(_portray, model.k), "Summing segments", per_meter):
         loads = shard_loads if loads is None else loads + shard_loads
         found.append(shard_found)
-        largest_kw |= large_kw
+        large_meters += shard_large
     assert loads is not None, "a fleet has a shard"
-    return Portrait(loads, len(fleet.meter_ids), fleet.readings, pl.concat(found).sort("meter_id", "code"), largest_kw)
+    return Portrait(
+        loads, len(fleet.meter_ids), fleet.readings, pl.concat(found).sort("meter_id", "code"), large_meters
+    )
 
 
 def spreads(model: SegmentModel) -> Floats:
@@ -138,11 +163,15 @@ def _shard_loads(k: int, shard: Shard) -> GroupLoads:
     return _sum(clean(shard), k)
 
 
-def _portray(k: int, shard: Shard) -> tuple[GroupLoads, pl.DataFrame, dict[str, Floats]]:
+def _portray(k: int, shard: Shard) -> tuple[GroupLoads, pl.DataFrame, list[LargeMeter]]:
     cleaned = clean(shard)
-    large = shard.meters["large"].arg_true()
-    large_kw = {shard.meter_ids[meter]: cleaned.without_spikes()[meter] / shard.grid.hours for meter in large}
-    return _sum(cleaned, k), findings(cleaned), large_kw
+    large = [
+        LargeMeter(meter_id, segment, np.nan_to_num(cleaned.without_spikes()[row]) / shard.grid.hours)
+        for row, meter_id, segment in shard.meters.with_row_index()
+        .filter("large")["index", "meter_id", "segment"]
+        .rows()
+    ]
+    return _sum(cleaned, k), findings(cleaned), large
 
 
 def _sum(shard: CleanShard, k: int) -> GroupLoads:

@@ -24,7 +24,7 @@ _LEAST_SUNNY_SHARE = 0.95
 def typical_kw(sums_kw: Floats, counts: Ints) -> Floats:
     """Each place's mean. One never read takes that hour of the other day type, and failing that the meter's mean."""
     with np.errstate(invalid="ignore"):
-        means: Floats = sums_kw / counts.astype(np.float32)
+        means: Floats = np.divide(sums_kw, counts, dtype=np.float32)
     if not counts.all():
         overall = sums_kw.sum(1, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1).astype(np.float32)
         means = np.where(counts > 0, means, np.roll(means, HOURS, axis=1))
