@@ -19,6 +19,11 @@ def _fleet(out: str, format: str, **settings: Any) -> None:
     deliver(wattshed.simulate("fleet", **settings), out, format)
 
 
+def _home(out: str, format: str, **settings: Any) -> None:
+    """One home's mains, with and without a sub-meter on each large appliance."""
+    deliver(wattshed.simulate("home", **settings), out, format)
+
+
 # A subcommand gets no name in this module, as every named command here is put at the top level.
 options.together(
     simulate.command("fleet"),
@@ -31,3 +36,11 @@ options.together(
     options.out_folder("fleet"),
     options.quiet,
 )(_fleet)
+options.together(
+    simulate.command("home"),
+    click.option("--days", default=7, show_default=True, help="How many days of readings."),
+    click.option("--step-s", default=10.0, show_default=True, help="Seconds between readings."),
+    options.seed,
+    options.out_folder("home"),
+    options.quiet,
+)(_home)

@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
-from zoneinfo import available_timezones
+from typing import Any, Literal, overload
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder
+from wattshed.core.times import zone_name
 from wattshed.jobs.result import Result
 from wattshed.report import wording
 from wattshed.simulation.fleet import FleetBlock, simulate_blocks
 from wattshed.simulation.fleet_world import FIRST_DAY, World, event_days, make_world
+from wattshed.simulation.home import simulate_home
 
 INTERVAL_MINUTES = (5, 10, 15, 30, 60)
 MOST_METERS, MOST_DAYS = 10_000_000, 3660
+_MAINS_COLUMNS = ["timestamp", "mains", "mains_reactive"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,8 +78,8 @@ class SimulatedFleet(Result):
                 responses.append(block.responses)
                 yield block.readings()
 
-        energy = dict.fromkeys(["kwh", "export_kwh"], pl.Float64)
-        schema = pl.Schema({"meter_id": pl.String, "timestamp": pl.Datetime("us", self.tz), **energy})
+        stamp = pl.Datetime("us", self.tz)
+        schema = pl.Schema({"meter_id": pl.String, "timestamp": stamp, "kwh": pl.Float64, "export_kwh": pl.Float64})
         folder.table("readings", register_io_source(stream, schema=schema), self.tz)
         folder.table("weather", self.weather, self.tz)
         folder.table("events", self.events, self.tz)
@@ -89,11 +91,47 @@ class SimulatedFleet(Result):
         return simulate_blocks(self.world, self.meters)
 
 
-def simulate(kind: Literal["fleet"], **settings: Any) -> SimulatedFleet:
-    """Make up a `fleet` (`meters`, `days`, `minutes`, `events`, `tz`, `seed`), with its ground truth."""
-    if kind != "fleet":
-        raise InputError(f"There is no simulation of {kind!r}; use 'fleet' or 'home'.")
-    return _simulate_fleet(**settings)
+@dataclass(frozen=True, repr=False)
+class SimulatedHome(Result):
+    home: pl.DataFrame
+    """The mains and, as the ground truth, a sub-meter on each large appliance."""
+
+    @property
+    def mains(self) -> pl.DataFrame:
+        return self.home.select(_MAINS_COLUMNS)
+
+    def summary(self) -> str:
+        appliances = [name.replace("_", " ") for name in self.home.columns if name not in _MAINS_COLUMNS]
+        return f"Simulated {wording.count(len(self.home), 'reading')} of a home with a {wording.listing(appliances)}."
+
+    def write(self, folder: OutputFolder) -> None:
+        folder.table("home", self.home)
+        folder.table("mains", self.mains)
+
+
+@overload
+def simulate(
+    kind: Literal["fleet"],
+    *,
+    meters: int = ...,
+    days: int = ...,
+    minutes: int = ...,
+    events: int | None = ...,
+    tz: str = ...,
+    seed: int = ...,
+) -> SimulatedFleet: ...
+@overload
+def simulate(kind: Literal["home"], *, days: int = ..., step_s: float = ..., seed: int = ...) -> SimulatedHome: ...
+def simulate(kind: str, **settings: Any) -> SimulatedFleet | SimulatedHome:
+    """Make up a `fleet` or a `home`, with its ground truth.
+
+    A fleet takes `meters`, `days`, `minutes`, `events`, `tz` and `seed`; a home takes `days`, `step_s` and `seed`.
+    """
+    if kind == "fleet":
+        return _simulate_fleet(**settings)
+    if kind == "home":
+        return SimulatedHome(simulate_home(**settings))
+    raise InputError(f"There is no simulation of {kind!r}; use 'fleet' or 'home'.")
 
 
 def _simulate_fleet(
@@ -109,9 +147,7 @@ def _simulate_fleet(
     _require_between("--events", events or 0, 0, len(event_days(days)))
     if minutes not in INTERVAL_MINUTES:
         raise InputError(f"--minutes is {minutes}; use one of {', '.join(map(str, INTERVAL_MINUTES))}.")
-    if tz != "Europe/London" and tz not in available_timezones():
-        raise InputError(f"--tz {tz} is not a known time zone. Use a name such as Europe/London.")
-    return SimulatedFleet(make_world(days, minutes, events, tz, seed), meters)
+    return SimulatedFleet(make_world(days, minutes, events, zone_name(tz), seed), meters)
 
 
 def _participants(meters: pl.DataFrame) -> pl.DataFrame:

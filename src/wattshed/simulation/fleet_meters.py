@@ -82,7 +82,7 @@ def draw_meters(rng: np.random.Generator, meter_ids: pl.Series) -> pl.DataFrame:
 def draw_demand(rng: np.random.Generator, meters: pl.DataFrame, world: World) -> Demand:
     habit = meters["habit"].to_physical().to_numpy()
     size = _column(meters, "size")
-    base_kw = np.float32([[each.base_kw] for each in HABITS])[habit] * size * _scatter(rng, (len(meters), 1), 0.3)
+    base_kw = np.array([[each.base_kw] for each in HABITS], np.float32)[habit] * size * _scatter(rng, size.shape, 0.3)
     return Demand(
         base_kw,
         size * _activity_kw(rng, habit, world),
@@ -122,7 +122,7 @@ def _heating_kw(rng: np.random.Generator, meters: pl.DataFrame, world: World) ->
     heated = np.flatnonzero(per_c)
     stores = (meters["habit"] == "night storage heating").to_numpy()[heated]
     power_kw = np.zeros((len(meters), world.grid.length), np.float32)
-    pattern = np.float32([direct, stored])[stores * 1]
+    pattern = np.array([direct, stored], np.float32)[stores * 1]
     power_kw[heated] = per_c[heated] * pattern * _scatter(rng, pattern.shape, 0.15)
     return power_kw
 
@@ -146,7 +146,7 @@ def _vehicle_kw(rng: np.random.Generator, charger_kw: Floats, world: World) -> F
 
 
 def _by_day(daily: Floats, world: World) -> Floats:
-    return daily.take(world.grid.day - world.grid.day[0], axis=1)
+    return np.repeat(daily, np.diff(world.grid.day_starts), axis=1)
 
 
 def _scatter(rng: np.random.Generator, shape: tuple[int, ...], spread: float) -> Floats:
