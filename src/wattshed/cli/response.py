@@ -1,1 +1,62 @@
-"""Commands: plan and settle."""
+"""The `plan` and `settle` commands."""
+
+from typing import Any
+
+import click
+
+import wattshed
+from wattshed.cli import options
+from wattshed.cli.console import deliver
+
+_EVENTS_HELP = "Table of past events: start, end, and optionally event_id and direction."
+_participants = click.option(
+    "--participants", type=click.Path(), help="Who was called: meter_id, and optionally event_id.  [default: all]"
+)
+
+
+@click.command()
+@options.files
+@click.option("--target-kw", type=float, required=True, help="The reduction wanted in every interval.")
+@click.option("--start", metavar="TIME", help="Local start, such as '2025-03-24 17:00'.  [default: the forecast peak]")
+@click.option("--duration", default="2h", show_default=True, help="How long the event lasts.")
+@click.option("--hours", metavar="FROM-TO", help="Hours in which to seek the peak, such as 16-21.  [default: all]")
+@click.option("--horizon", default="24h", show_default=True, help="How far ahead to seek the peak.")
+@click.option("--confidence", default=0.9, show_default=True, help="The wanted chance of reaching the target.")
+@click.option("--events", type=click.Path(), help=_EVENTS_HELP)
+@_participants
+@click.option("--eligible", type=click.Path(), help="The meters that may be called: meter_id.  [default: all]")
+@click.option("--share", type=float, help="Without past events: the share of load that is shed.  [default: 0.3]")
+@click.option("--opt-out", type=float, help="Without past events: the chance of not answering.  [default: 0.15]")
+@click.option("--flexible", type=click.Path(), metavar="DIR", help="What `disaggregate` found in this fleet.")
+@click.option("--segments", type=click.Path(), metavar="LABELS", help="Each meter's segment.  [default: found anew]")
+@options.weather
+@options.holidays
+@options.fleet
+@options.seed
+@options.out_folder()
+@options.quiet
+def plan(sources: tuple[str, ...], out: str, format: str, **settings: Any) -> None:
+    """Choose whom to call, and when, for a demand-response event."""
+    deliver(wattshed.plan(list(sources), **settings), out, format)
+
+
+@click.command()
+@options.files
+@click.option("--events", type=click.Path(), required=True, help=_EVENTS_HELP)
+@_participants
+@click.option(
+    "--method",
+    type=click.Choice(["regression", "10-in-10", "high-4-of-5", "high-5-of-10"]),
+    default="regression",
+    show_default=True,
+    help="How the baseline is made.",
+)
+@click.option("--preheat", default="3h", show_default=True, help="Time before an event that the regression ignores.")
+@options.weather
+@options.holidays
+@options.fleet
+@options.out_folder()
+@options.quiet
+def settle(sources: tuple[str, ...], out: str, format: str, **settings: Any) -> None:
+    """Measure what past demand-response events delivered."""
+    deliver(wattshed.settle(list(sources), **settings), out, format)

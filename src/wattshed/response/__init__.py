@@ -1,1 +1,1 @@
-"""Demand-response events: whom to call, and what they delivered."""
+"""Demand response: whom to call for an event, and afterwards what they delivered."""

@@ -1,0 +1,125 @@
+"""`settle`: what each meter, each event and the portfolio delivered."""
+
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Unpack
+
+import polars as pl
+
+from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder
+from wattshed.core.progress import log
+from wattshed.core.times import duration_s
+from wattshed.jobs.result import Result
+from wattshed.readings.fleet import open_fleet
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.readings.side_tables import SideTable, read_events, read_meter_list, read_weather
+from wattshed.report.settle import settlement_findings, settlement_page
+from wattshed.response.baselines import METHODS, REGRESSION
+from wattshed.response.calendar import PREHEAT_HOURS, Calendar, place_events
+from wattshed.response.settlement import Accounts, Portfolio, settle_fleet
+
+LONGEST_PREHEAT_HOURS = 24
+
+
+@dataclass(frozen=True, repr=False)
+class Settlement(Result):
+    """The per-meter tables are brought into memory when first used. `save` streams them instead."""
+
+    accounts: Accounts
+    source_name: str
+
+    @cached_property
+    def baseline(self) -> pl.DataFrame:
+        """Each called meter's reading and baseline in each interval of each event."""
+        return self.accounts.tables["baseline"].collect()
+
+    @cached_property
+    def savings(self) -> pl.DataFrame:
+        """Each called meter's signed reduction in each event, with its bounds, rebound and status."""
+        return self.accounts.tables["savings"].collect()
+
+    @cached_property
+    def meter_totals(self) -> pl.DataFrame:
+        return self.accounts.tables["meter_totals"].collect()
+
+    @property
+    def event_totals(self) -> pl.DataFrame:
+        return self.accounts.event_totals
+
+    @property
+    def trials(self) -> pl.DataFrame:
+        """The baseline's errors on similar days without events, which set the bounds."""
+        return self.accounts.trials
+
+    @property
+    def portfolio(self) -> Portfolio:
+        return self.accounts.portfolio
+
+    def summary(self) -> str:
+        return "\n".join(settlement_findings(self.accounts))
+
+    def write(self, folder: OutputFolder) -> None:
+        accounts = self.accounts
+        for name, table in accounts.tables.items():
+            folder.table(name, table.stream(), accounts.grid.tz)
+        folder.table("event_totals", self.event_totals, accounts.grid.tz)
+        folder.table("trials", self.trials)
+        figures = {"method": accounts.method, "events": len(accounts.events), **asdict(self.portfolio)}
+        folder.json("summary.json", {**figures, "statuses": accounts.statuses, "notes": accounts.notes})
+        folder.text("report.html", settlement_page(accounts, self.source_name).html())
+
+
+def settle(
+    sources: Sources,
+    events: Sources,
+    *,
+    participants: Sources | None = None,
+    method: str = REGRESSION,
+    weather: Sources | None = None,
+    holidays: str | None = None,
+    preheat: str | timedelta = timedelta(hours=PREHEAT_HOURS),
+    **options: Unpack[FleetOptions],
+) -> Settlement:
+    """Measure what the `participants` (by default, every meter) delivered in past `events`.
+
+    `method` is `regression`, `10-in-10`, `high-4-of-5` or `high-5-of-10`. The regression uses `weather`, and
+    ignores the `preheat` before each event.
+    """
+    if method not in METHODS:
+        raise InputError(f"--method is {method!r}; use one of {', '.join(METHODS)}.")
+    preheat_hours = duration_s(preheat, "--preheat") / 3600
+    if preheat_hours > LONGEST_PREHEAT_HOURS:
+        raise InputError(f"--preheat is {preheat}; use at most {LONGEST_PREHEAT_HOURS}h.")
+    called = None if participants is None else read_meter_list(participants)
+    with open_fleet(sources, options) as fleet:
+        calendar, inputs = read_calendar(fleet.grid, events, weather, holidays, preheat_hours)
+        accounts = settle_fleet(fleet, calendar, table_of(called), method)
+        for note in accounts.notes:
+            log.warning("%s", note)
+        return Settlement(accounts, fleet.name, inputs=(*fleet.inputs, *inputs, *inputs_of(called)))
+
+
+def read_calendar(
+    grid: TimeGrid,
+    events: Sources | None,
+    weather: Sources | None,
+    holidays: str | None,
+    preheat_hours: float = PREHEAT_HOURS,
+) -> tuple[Calendar, tuple[Path, ...]]:
+    """A user's events, weather and holidays on the grid, and the files that were read for them."""
+    listed = None if events is None else read_events(events, grid.tz)
+    measured = None if weather is None else read_weather(weather, grid.tz)
+    placed = () if listed is None else place_events(listed.table, grid)
+    return Calendar(grid, placed, table_of(measured), holidays, preheat_hours), inputs_of(listed, measured)
+
+
+def table_of(side: SideTable | None) -> pl.DataFrame | None:
+    return None if side is None else side.table
+
+
+def inputs_of(*sides: SideTable | None) -> tuple[Path, ...]:
+    return tuple(path for side in sides if side for path in side.inputs)

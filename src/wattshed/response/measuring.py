@@ -1,0 +1,134 @@
+"""What some meters did in one event, measured against a baseline, and how that baseline erred on similar days."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.readings.shard import Shard
+from wattshed.response.windows import Baseline, Window, known_mean
+
+FEWEST_TRIALS = 3
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A shard's readings as (intervals, meters), with one more interval, at `OUTSIDE`, that was never read."""
+
+    kwh: Floats
+    """NaN unless the interval itself was measured."""
+    dead: Bools
+    """(days, meters): zero all day, which is how many meters report a fault."""
+    day: Ints
+    """Each interval's row of `dead`."""
+
+    @classmethod
+    def of(cls, shard: Shard, meters: Bools) -> "Evidence":
+        grid = shard.grid
+        measured = shard.actual[meters] & ~shard.meters["coarse"].to_numpy()[meters, None]
+        own_kwh = np.where(measured, shard.kwh[meters], np.float32(np.nan))
+        kwh = np.full((grid.length + 1, len(own_kwh)), np.nan, np.float32)
+        kwh[:-1] = own_kwh.T
+        live = np.logical_or.reduceat(np.abs(own_kwh) > 0, grid.day_starts[:-1], axis=1)
+        day = np.repeat(np.arange(live.shape[1]), np.diff(grid.day_starts))
+        return cls(kwh, ~live.T, np.append(day, 0))
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The last axis of every array is meters."""
+
+    window: Window
+    kwh: Floats
+    """(shown intervals, meters); NaN where there is no reading that can earn credit."""
+    baseline_kwh: Floats
+    zero_day: Bools
+    short_history: Bools
+    trial_kwh: Floats
+    """(trials, event intervals, meters): the readings on similar days."""
+    trial_error_kwh: Floats
+    """The baseline less `trial_kwh`: the reduction that it finds where there was none."""
+    error_scale: Floats
+
+    @cached_property
+    def counted(self) -> Bools:
+        """(shown intervals, meters): where there is both a reading and a baseline."""
+        counted: Bools = ~np.isnan(self.baseline_kwh - self.kwh)
+        return counted
+
+    @cached_property
+    def reduction_kwh(self) -> Floats:
+        """(shown intervals, meters); zero where not `counted`."""
+        return np.where(self.counted, self.baseline_kwh - self.kwh, 0)
+
+    @cached_property
+    def false_reduction_kwh(self) -> Floats:
+        """(trials, meters): the error summed over the intervals that count in the event; NaN if one was not read."""
+        total_kwh: Floats = np.where(self.counted[self.window.during], self.trial_error_kwh, 0).sum(1)
+        return total_kwh
+
+    @cached_property
+    def trials(self) -> Ints:
+        trials: Ints = (~np.isnan(self.false_reduction_kwh)).sum(0)
+        return trials
+
+    @cached_property
+    def standard_error_kwh(self) -> Floats:
+        """Of each meter's reduction, bias included; NaN with too few trials."""
+        error_kwh = np.sqrt(known_mean((self.false_reduction_kwh * self.error_scale[:, None]) ** 2, 0))
+        return np.where(self.trials >= FEWEST_TRIALS, error_kwh, np.nan)
+
+
+def measure(baseline: Baseline, evidence: Evidence, meters: Bools) -> Measured:
+    """Apply `baseline` to some of the evidence's meters."""
+    window = baseline.window
+    kwh = evidence.kwh[window.intervals]
+    dead = evidence.dead[evidence.day[window.intervals[0, window.anchors :]]]
+    if not meters.all():
+        kwh, dead = kwh.compress(meters, axis=2), dead[:, meters]
+    zero = dead & (kwh[0, window.anchors :] == 0)
+    own_kwh = np.where(zero, np.float32(np.nan), kwh[0, window.anchors :])
+    trial_kwh = kwh[baseline.trials, window.event_columns]
+    estimate_kwh, short_history = baseline.estimate(kwh)
+    error_kwh = estimate_kwh[1:, window.during] - trial_kwh
+    zero_day = zero[window.during].any(0)
+    return Measured(
+        window, own_kwh, estimate_kwh[0], zero_day, short_history, trial_kwh, error_kwh, baseline.error_scale
+    )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One event's measurements, summed over meters. Shards' tallies add up with `+`."""
+
+    counted: int
+    """The meters with at least one interval of the event that counts."""
+    kwh: Floats
+    baseline_kwh: Floats
+    trial_meters: Ints
+    """For each trial, how many of the counted meters were read."""
+    trial_kwh: Floats
+    trial_error_kwh: Floats
+
+    @classmethod
+    def of(cls, measured: Measured) -> "Tally":
+        counts = measured.counted[measured.window.during]
+        tried = ~np.isnan(measured.false_reduction_kwh) & counts.any(0)
+        in_trial = tried[:, None] & counts
+        own = [(measured.kwh, measured.counted), (measured.baseline_kwh, measured.counted)]
+        kwh, baseline_kwh, trial_kwh, error_kwh = (
+            np.where(kept, values, 0).sum(-1, dtype=np.float64)
+            for values, kept in [*own, (measured.trial_kwh, in_trial), (measured.trial_error_kwh, in_trial)]
+        )
+        return cls(int(counts.any(0).sum()), kwh, baseline_kwh, tried.sum(1), trial_kwh, error_kwh)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        names = [field.name for field in fields(self)]
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
+
+    def portfolio_trials(self) -> tuple[Ints, Floats, Floats]:
+        """The trials on which most meters were read, with their load and error scaled up to all of them."""
+        kept = np.flatnonzero(2 * self.trial_meters > self.counted)
+        scale = (self.counted / self.trial_meters[kept])[:, None]
+        return kept, scale * self.trial_kwh[kept], scale * self.trial_error_kwh[kept]

@@ -1,0 +1,153 @@
+"""The default baseline: a weighted mean of other days, adjusted by the hours before any pre-heating.
+
+The weights are fitted once, to the portfolio, and applied to every meter's own readings. So a meter's baseline is
+linear in its readings, and the meters' baselines sum to the portfolio's. No disturbed reading enters either step.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.jit import kernel
+from wattshed.readings.cleaning import clean
+from wattshed.readings.shard import Shard
+from wattshed.response.calendar import OUTSIDE, Calendar, Event
+from wattshed.response.day_weights import fit_covariance
+from wattshed.response.windows import Window, make_window, nearest_undisturbed_days
+
+MOST_DAYS = 70
+FEWEST_LIKE_DAYS, AMPLE_LIKE_DAYS = 2, 4
+# The adjustment looks at the last undisturbed hour and at the two before it.
+ANCHOR_HOURS = (2, 1)
+# How much of a surprise in each is expected to last, and how many days' evidence that belief is worth.
+_PRIOR_CARRY, _PRIOR_DAYS = np.array([0.15, 0.2]), 15
+_UNLIKE_DAY_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A `Baseline`. The first axis of `day_weights` and `carry` is the event's day and then each trial."""
+
+    window: Window
+    trials: Ints
+    error_scale: Floats
+    precision: Floats
+    """The inverse covariance of the window's other days."""
+    day_weights: Floats
+    carry: Floats
+    """(1 + trials, shown, anchors): how much of the surprise in each anchor is added to each interval."""
+
+    def estimate(self, kwh: Floats) -> tuple[Floats, Bools]:
+        anchors, others, like = self.window.anchors, kwh[1:], self.window.like[1:]
+        like_days = (~np.isnan(others[like][:, self.window.event_columns])).sum(0).min(0)
+        _fill_gaps(others, self.precision, like)
+        usual_kwh = (self.day_weights @ others.reshape(len(others), kwh[0].size)).reshape(-1, *kwh.shape[1:])
+        surprise_kwh = np.nan_to_num(kwh[[0, *self.trials], :anchors] - usual_kwh[:, :anchors])
+        return usual_kwh[:, anchors:] + self.carry @ surprise_kwh, like_days < AMPLE_LIKE_DAYS
+
+
+def undisturbed_load(calendar: Calendar, shard: Shard, counted: Bools) -> Floats:
+    """The `counted` meters' total, with gaps, spikes and events replaced by what is typical, to fit weights to."""
+    grid = shard.grid
+    cleaned = clean(replace(shard, kwh=np.where(calendar.disturbed[:-1], np.float32(np.nan), shard.kwh)))
+    kwh = cleaned.without_spikes()[counted]
+    meter, interval = np.nonzero(np.isnan(kwh))
+    kwh[meter, interval] = cleaned.typical_kwh[counted][meter, grid.weekend[interval] * 1, grid.slot[interval]]
+    total_kwh: Floats = kwh.sum(0, dtype=np.float64)
+    return total_kwh
+
+
+def fit_regression(calendar: Calendar, event: Event, load_kwh: Floats) -> Regression | None:
+    """Fit one event's weights to the portfolio's `undisturbed_load`; None if there are too few like days."""
+    anchors, blocks = _anchors(calendar, event)
+    window = make_window(calendar, event, nearest_undisturbed_days(calendar, event, MOST_DAYS), anchors)
+    like = window.like[1:]
+    if like.sum() < FEWEST_LIKE_DAYS:
+        return None
+    usable = ~calendar.disturbed[window.intervals]
+    usable[0, len(anchors) :] = True
+    window = replace(window, intervals=np.where(usable, window.intervals, OUTSIDE))
+
+    others_kwh = np.append(load_kwh, np.nan)[window.intervals[1:]]
+    covariance = fit_covariance(window, others_kwh[:, window.event_columns])
+    precision = np.linalg.inv(covariance[1:, 1:])
+    trials = window.most_similar(np.full(len(window.days), like.sum() > FEWEST_LIKE_DAYS))
+    own_weights = np.linalg.solve(covariance[1:, 1:], covariance[1:, 0])
+    # Leaving a day out needs no refit: its weights and its variance are in the precision matrix.
+    certainty = precision.diagonal()
+    left_out_weights = np.eye(len(precision)) - precision / certainty[:, None]
+    day_weights = np.vstack([own_weights, left_out_weights[trials - 1]])
+    error_scale = np.sqrt((covariance[0, 0] - own_weights @ covariance[1:, 0]) * certainty[trials - 1])
+
+    filled_kwh = (others_kwh - load_kwh.mean()).astype(np.float32, order="C")[:, :, None]
+    _fill_gaps(filled_kwh, precision, like)
+    surprise = np.nan_to_num(precision @ filled_kwh[:, :, 0]) / np.sqrt(certainty)[:, None]
+    surprise *= np.where(like, 1, _UNLIKE_DAY_WEIGHT)[:, None]
+    early, later = surprise[:, : len(anchors)] @ blocks.T, surprise[:, len(anchors) :]
+    kept_days = np.arange(1, len(window.days)) != np.array([0, *trials])[:, None]
+    carry = np.array([_fit_carry(early[kept], later[kept], window.during) @ blocks for kept in kept_days])
+    return Regression(window, trials, error_scale, precision, day_weights.astype(np.float32), carry.astype(np.float32))
+
+
+def _anchors(calendar: Calendar, event: Event) -> tuple[Ints, Floats]:
+    """The last undisturbed intervals before the event, and the matrix that averages them by `ANCHOR_HOURS`."""
+    sizes = [calendar.steps(hours) for hours in ANCHOR_HOURS]
+    candidates = np.concatenate([np.arange(-sum(sizes), 0) + min(event.first, 0), np.flatnonzero(~calendar.disturbed)])
+    blocks = np.repeat(np.eye(len(sizes)) / sizes, sizes, axis=1)
+    return candidates[candidates < event.first][-sum(sizes) :], blocks
+
+
+def _fit_carry(early: Floats, later: Floats, during: slice) -> Floats:
+    """Ridge regression of each day's `later` surprises on its `early` ones, as (later intervals, anchor blocks)."""
+    spread = np.maximum(np.mean(early**2, axis=0), np.finfo(np.float32).tiny)
+    prior = _PRIOR_CARRY * np.minimum(1, np.sqrt(np.mean(later[:, during].mean(1) ** 2) / spread))
+    penalty = _PRIOR_DAYS * spread
+    carry = np.linalg.solve(early.T @ early + np.diag(penalty), early.T @ later + (penalty * prior)[:, None]).T
+    # Halfway to the event's mean, as each interval's own estimate is noisy.
+    steadied: Floats = (carry + carry[during].mean(0)) / 2
+    return steadied
+
+
+@kernel()
+def _fill_gaps(kwh: Floats, precision: Floats, like: Bools) -> None:
+    """Put in each missing value's expectation given the days read, so that weights act as if fitted without it.
+
+    `kwh` is (days, columns, meters). A column with too few like days read keeps its gaps.
+    """
+    days, columns, meters = kwh.shape
+    missing, total = np.empty(days, np.int64), np.empty(meters, np.float32)
+    system = np.empty((days, days + 1))
+    for column in range(columns):
+        for meter in range(meters):
+            total[meter] = 0
+        for day in range(days):
+            for meter in range(meters):
+                total[meter] += kwh[day, column, meter]
+        for meter in range(meters):
+            if not np.isnan(total[meter]):
+                continue
+            gaps = like_days = 0
+            for day in range(days):
+                missing[gaps] = day
+                gaps += np.isnan(kwh[day, column, meter])
+                like_days += like[day] and not np.isnan(kwh[day, column, meter])
+            if like_days < FEWEST_LIKE_DAYS:
+                continue
+            for row in range(gaps):
+                kwh[missing[row], column, meter] = 0
+            for row in range(gaps):
+                pull = 0.0
+                for day in range(days):
+                    pull -= precision[missing[row], day] * kwh[day, column, meter]
+                for other in range(gaps):
+                    system[row, other] = precision[missing[row], missing[other]]
+                system[row, gaps] = pull
+            # Gauss-Jordan elimination, which needs no pivoting as the matrix is positive definite.
+            for pivot in range(gaps):
+                for row in range(gaps):
+                    factor = (row != pivot) * system[row, pivot] / system[pivot, pivot]
+                    for other in range(pivot, gaps + 1):
+                        system[row, other] -= factor * system[pivot, other]
+            for row in range(gaps):
+                kwh[missing[row], column, meter] = system[row, gaps] / system[row, row]

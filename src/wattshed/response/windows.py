@@ -1,0 +1,113 @@
+"""An event's hours, side by side with the same hours of the days that it is compared with."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.readings.grid import TimeGrid
+from wattshed.response.calendar import OUTSIDE, Calendar, Event
+
+REBOUND_HOURS = 3
+MOST_TRIAL_DAYS = 20
+# A day this far away in time is as unlike the event's as one this much warmer or colder.
+_UNLIKE_DAYS, _UNLIKE_C = 14, 2.5
+_THERMAL_HOURS = 24
+
+
+@dataclass(frozen=True)
+class Window:
+    """Row 0 is the event's own day; the other rows are days without events, oldest first.
+
+    The columns are the `anchors`, which set the same-day adjustment, and then the intervals of `shown`.
+    """
+
+    event: Event
+    shown: TimeGrid
+    """The hours of pre-heating, the event and the rebound."""
+    during: slice
+    """The event's part of `shown`."""
+    anchors: int
+    intervals: Ints
+    days: Ints
+    rest_day: Bools
+    temperature_c: Floats
+    """(days, 2): the mean during the event's hours, and over the 24 hours up to their end; NaN if unknown."""
+
+    @property
+    def like(self) -> Bools:
+        """Working days are like a working day; weekends and holidays are like each other."""
+        like: Bools = self.rest_day == self.rest_day[0]
+        return like
+
+    @property
+    def event_columns(self) -> slice:
+        return slice(self.anchors + self.during.start, self.anchors + self.during.stop)
+
+    def most_similar(self, allowed: Bools) -> Ints:
+        """The rows of the like days nearest to the event's in date and temperature, oldest first."""
+        warmer_c = np.abs(self.temperature_c[:, 0] - self.temperature_c[0, 0])
+        unlike = abs(self.days - self.days[0]) / _UNLIKE_DAYS + np.nan_to_num(warmer_c / _UNLIKE_C, nan=1)
+        rows = 1 + np.flatnonzero((allowed & self.like)[1:])
+        return np.sort(rows[np.argsort(unlike[rows], kind="stable")[:MOST_TRIAL_DAYS]])
+
+
+class Baseline(Protocol):
+    """One method, made ready for one event. It is also tried on similar days, where the truth is known."""
+
+    @property
+    def window(self) -> Window: ...
+
+    @property
+    def trials(self) -> Ints:
+        """The rows of `window` on which it is tried."""
+
+    @property
+    def error_scale(self) -> Floats:
+        """For each trial, how much harder the event's day is to estimate."""
+
+    def estimate(self, kwh: Floats) -> tuple[Floats, Bools]:
+        """From readings as (rows, columns, meters), which it may spoil, the baseline and who was short of days.
+
+        The baseline is (1 + trials, shown intervals, meters), and NaN where there is too little to go on.
+        """
+
+
+def make_window(calendar: Calendar, event: Event, days: Ints, anchors: Ints) -> Window:
+    """Lay `days` beside the event. `anchors` are intervals before it, in order."""
+    grid, span = calendar.grid, calendar.span(event)
+    lead, rebound = _surroundings(calendar, event)
+    shown = grid.window(event.first - lead, lead + span.length + rebound)
+    own = np.concatenate([anchors, np.arange(event.first - lead, event.stop + rebound)])
+    earliest, days_later = int(own.min()), days - span.day[0]
+    others = calendar.same_clock(grid.window(earliest, own.max() + 1 - earliest), days_later)[:, own - earliest]
+    intervals = np.vstack([np.where((own >= 0) & (own < grid.length), own, OUTSIDE), others])
+    all_days = np.concatenate([span.day[:1], days])
+    day_before = grid.window(event.stop - calendar.steps(_THERMAL_HOURS), calendar.steps(_THERMAL_HOURS))
+    temperature_c = np.column_stack([known_mean(calendar.temperature_c(s, days_later), 1) for s in (span, day_before)])
+    during, rest_day = slice(lead, lead + span.length), calendar.rest_days(all_days, span)
+    return Window(event, shown, during, len(anchors), intervals, all_days, rest_day, temperature_c)
+
+
+def nearest_undisturbed_days(calendar: Calendar, event: Event, most: int) -> Ints:
+    """The days nearest to the event on which its hours were read and no other event was felt, oldest first."""
+    span, days = calendar.span(event), calendar.quiet_days
+    days = days[~calendar.disturbed[calendar.same_clock(span, days - span.day[0])].any(1)]
+    return np.sort(days[np.argsort(abs(days - span.day[0]), kind="stable")[:most]])
+
+
+def known_mean(values: Floats, axis: int) -> Floats:
+    """The mean of what is not NaN, or NaN, without a warning."""
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        mean: Floats = np.where(known, values, 0).sum(axis) / known.sum(axis, dtype=values.dtype)
+    return mean
+
+
+def _surroundings(calendar: Calendar, event: Event) -> tuple[int, int]:
+    """How many intervals before and after belong to the event. Between two, the first's rebound comes first."""
+    lead, rebound = calendar.steps(calendar.preheat_hours), calendar.steps(REBOUND_HOURS)
+    since = [event.first - other.stop - rebound for other in calendar.events if other.stop <= event.first]
+    until = [other.first - event.stop for other in calendar.events if other.first >= event.stop]
+    return max(min([lead, *since]), 0), min([rebound, *until])
