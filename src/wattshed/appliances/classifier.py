@@ -37,9 +37,13 @@ class Head:
     prior: Floats
 
     @classmethod
-    def fit(cls, train: Train, features: Floats, labels: Ints, weights: Floats, rng: np.random.Generator) -> "Head":
-        """Train on a bounded sample of each class. Negative labels are left out."""
+    def fit(
+        cls, train: Train, features: Floats, labels: Ints, weights: Floats, rng: np.random.Generator
+    ) -> "Head | None":
+        """Train on a bounded sample of each class. Negative labels are left out; one class alone gives None."""
         classes, counts = np.unique(labels[labels >= 0], return_counts=True)
+        if len(classes) < 2:
+            return None
         chosen, restored = [], []
         for label, count in zip(classes, counts, strict=True):
             members = np.flatnonzero(labels == label)

@@ -14,10 +14,12 @@ from wattshed.appliances.series import Recording, joined
 from wattshed.appliances.trees import grow_classifier, grow_median
 from wattshed.appliances.watts import StateHistory
 from wattshed.core.arrays import Floats, Ints
+from wattshed.core.errors import InputError
 from wattshed.core.progress import track
 from wattshed.core.threads import ordered_map
 from wattshed.fhmm.kernels import dwell_bin
 
+MOST_EVENTS = 2_000_000
 _DWELL_BINS = 34
 _STD_PER_MEAN_DEVIATION = 2**0.5  # of a Laplace distribution
 _REFINER_ROWS = 6000
@@ -58,9 +60,14 @@ def learn_model(recordings: Sequence[Recording], design: Design, seed: int = 0) 
 
 def _examples(recordings: Sequence[Recording], names: Sequence[str], design: Design) -> tuple[Spans, Floats, Floats]:
     """The events of all recordings, their features, and each sub-meter's mean until the next event."""
-    parts, features, watts = [], [], []
+    parts, features, watts, events = [], [], [], 0
     for recording in recordings:
         spans = design.find_events(recording.mains)
+        if (events := events + len(spans.start_s)) > MOST_EVENTS:
+            raise InputError(
+                f"With {recording.name} there are over {MOST_EVENTS:,} events to learn from. Give fewer days (a few "
+                "weeks are enough), a longer --lookahead, or a longer --step."
+            )
         means = np.full((len(spans.start_s), len(names)), np.nan)
         for name, submeter_w in recording.submeters_w.items():
             means[:, names.index(name)] = spans.mean_of(aligned(recording.mains, submeter_w))

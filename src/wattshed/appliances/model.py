@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 from wattshed.appliances.classifier import DIRECTIONS, Head, Train, directions
 from wattshed.appliances.events import TRANSIENT_S, Detector, EventFinder, Spans
 from wattshed.appliances.features import CONTEXT_FEATURES, TRANSIENT_FEATURES, context_features, transient_features
-from wattshed.appliances.series import MAINS_COLUMNS
+from wattshed.appliances.series import MAINS_COLUMNS, OTHER
 from wattshed.appliances.trees import Forest
+from wattshed.appliances.watts import StateHistory
 from wattshed.core.arrays import Floats, Ints
 from wattshed.core.errors import InputError
 from wattshed.fhmm.estimators import Estimator, Laplace, Residual
 from wattshed.fhmm.model import FactorialHMM, Preset
 from wattshed.fhmm.search import Search
 
-OTHER = "other"
 SLOWEST_STEP_S = 120.0
 DEFAULT_LOOKAHEAD_S = 3 * 3600.0
 _FEATURES_SHARE_OF_LAG = 2 / 3
@@ -27,9 +27,9 @@ _RATE_TOLERANCE = 2.1
 
 # The parts of a path's score see the same mains, and neighbouring events share their context, so that at full weight
 # they would count evidence many times over. A wrong level persists longest, and weighs least.
-_DIRECTION_WEIGHT, _STATE_WEIGHT, _STEP_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.3, 0.5, 0.15
+_DIRECTION_WEIGHT, _STATE_WEIGHT, _STEP_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.3, 0.3, 0.12
 # A state's rarity is paid for once, on entering it, while dividing by it would reward every event spent there.
-_STATE_PRIOR_POWER = 0.6
+_STATE_PRIOR_POWER = 0.5
 _LEVEL_NOISE_W, _STEP_NOISE_W = 20.0, 10.0
 _UNMODELLED_LEVEL_SHARE, _UNMODELLED_STEP_SHARE = 0.99, 0.7
 _BEAM_WIDTH, _MOST_CHANGES, _MARGIN = 32, 3, 10.0
@@ -187,7 +187,8 @@ class ApplianceModel:
             Residual(self.other_w, _UNMODELLED_LEVEL_SHARE),
             Residual(self.other_step_w, _UNMODELLED_STEP_SHARE, signed=True),
         ]
-        estimator = Laplace(residuals, weight=[1.0, 0.0] if paper else [_LEVEL_WEIGHT, _STEP_WEIGHT])
+        step_weight = _STEP_WEIGHT if any(a.direction_head for a in self.appliances) else 1.0
+        estimator = Laplace(residuals, weight=[1.0, 0.0] if paper else [_LEVEL_WEIGHT, step_weight])
 
         def level_and_step(level: Floats | float, step: Floats | float) -> Floats:
             return np.stack(np.broadcast_arrays(level, step), axis=-1)
@@ -213,6 +214,11 @@ class ApplianceModel:
         if self.design.preset == "paper":
             return self.hmm.search("paper", beam_width=_BEAM_WIDTH)
         return self.hmm.search(beam_width=_BEAM_WIDTH, max_changes=_MOST_CHANGES, margin=_MARGIN)
+
+    def span_watts(self, spans: Spans, features: Floats, states: Ints, history: StateHistory) -> Floats:
+        """(events, appliances) from decoded states."""
+        runs = history.features(spans, states, self.usual_w(states))
+        return np.column_stack([a.watts(states[:, i], features, runs[i]) for i, a in enumerate(self.appliances)])
 
     def usual_w(self, states: Ints) -> Floats:
         return np.column_stack([a.power_w[column] for a, column in zip(self.appliances, states.T, strict=True)])

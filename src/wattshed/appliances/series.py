@@ -1,6 +1,6 @@
 """A home's readings as plain arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,10 +13,14 @@ from wattshed.readings.homes import Home
 
 Columns = TypeVar("Columns", bound=tuple[Any, ...])
 
+OTHER = "other"
 MAINS_COLUMNS = ("timestamp", "mains", "mains_reactive")
 # Until then, float64 seconds keep every microsecond.
 LATEST_TIME_S = 2**32
+# A reading stands for this many steps at most, where those after it are missing.
+LONGEST_HOLD_STEPS = 5
 _BLOCK_ROWS = 250_000
+_HAS_MAINS = pl.col("mains").is_finite()
 
 
 class Mains(NamedTuple):
@@ -51,11 +55,16 @@ class Recording:
 
     @classmethod
     def of(cls, home: Home, submeters: bool = True) -> "Recording":
-        table = _readings(home, submeters).collect()
+        whole = (home.table if submeters else _without_submeters(home)).collect()
+        table = whole.filter(_HAS_MAINS)
         if len(table) < 2:
             raise InputError(f"{home.name} has fewer than two mains readings. Give a longer recording.")
-        watts = {c.name: c.cast(pl.Float32).to_numpy() for c in table if c.name not in MAINS_COLUMNS}
-        return cls(home.name, Mains.of(table), watts, has_reactive(table))
+        mains, time_s = Mains.of(table), Mains.of(whole).time_s
+        watts = {
+            name: _held(time_s, whole[name].cast(pl.Float32).to_numpy(), mains.time_s)
+            for name in appliance_columns(whole.columns)
+        }
+        return cls(home.name, mains, watts, has_reactive(table))
 
     def averaged(self, step_s: float) -> "Recording":
         """Means over intervals of `step_s`, as a slower meter would report them."""
@@ -76,8 +85,12 @@ def usual_step_s(time_s: Floats) -> float:
 
 def mains_blocks(home: Home) -> Iterator[pl.DataFrame]:
     """The mains readings in blocks, so that years of them never sit in memory."""
-    table = _readings(home, submeters=False)
+    table = _without_submeters(home).filter(_HAS_MAINS)
     return (block for block in table.collect_batches(chunk_size=_BLOCK_ROWS, maintain_order=True) if len(block))
+
+
+def appliance_columns(columns: Iterable[str]) -> list[str]:
+    return [name for name in columns if name not in (OTHER, *MAINS_COLUMNS)]
 
 
 def has_reactive(table: pl.DataFrame) -> bool:
@@ -93,6 +106,15 @@ def joined(*parts: Columns) -> Columns:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _readings(home: Home, submeters: bool) -> pl.LazyFrame:
-    table = home.table if submeters else home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False))
-    return table.filter(pl.col("mains").is_finite())
+def _without_submeters(home: Home) -> pl.LazyFrame:
+    return home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False))
+
+
+def _held(time_s: Floats, watts: Floats, at_s: Floats) -> Floats:
+    """A sub-meter's latest reading at each of `at_s`, as it may keep its own time; NaN where that is stale."""
+    known = np.isfinite(watts)
+    if known.all() and len(time_s) == len(at_s):
+        return watts
+    time_s, watts = np.append(-np.inf, time_s[known]), np.append(np.float32("nan"), watts[known])
+    latest = np.searchsorted(time_s, at_s, "right") - 1
+    return np.where(at_s - time_s[latest] <= LONGEST_HOLD_STEPS * usual_step_s(time_s[1:]), watts[latest], np.nan)

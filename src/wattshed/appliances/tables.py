@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from wattshed.appliances.model import OTHER
+from wattshed.appliances.series import LONGEST_HOLD_STEPS, OTHER
 from wattshed.appliances.tracking import Decided
 from wattshed.core.arrays import Floats, Ints
 
 _STAMP = pl.Datetime("us", "UTC")
-_LONGEST_HOLD_STEPS = 5
 _JOULES_PER_KWH = 3.6e6
 
 EVENTS_SCHEMA = pl.Schema(
@@ -68,7 +67,7 @@ class Ledger:
     def add(self, decided: Decided) -> None:
         time_s = decided.mains.time_s
         held_s = np.diff(time_s, append=decided.spans.closed_s[-1])
-        held_s[held_s > _LONGEST_HOLD_STEPS * self._step_s] = self._step_s
+        held_s[held_s > LONGEST_HOLD_STEPS * self._step_s] = self._step_s
         minute = np.floor(time_s / 60)
         first = np.flatnonzero(np.diff(minute, prepend=-np.inf))
         energy_kwh = np.add.reduceat(decided.watts() * held_s, first, axis=1) / _JOULES_PER_KWH

@@ -97,12 +97,10 @@ class Tracker:
         states, count = self._search.settle(judges), len(judges)
         spans = rows(spans, slice(self._decided, self._decided + count))
         features, *self._features = np.split(np.concatenate(self._features), [count])
-        history = self._history.features(spans, states, self._model.usual_w(states))
-        watts = [a.watts(states[:, i], features, history[i]) for i, a in enumerate(self._model.appliances)]
         readings = spans.readings.sum()
         mains, self._undecided = rows(self._undecided, slice(readings)), rows(self._undecided, slice(readings, None))
         self._decided += count
-        return Decided(spans, states, np.column_stack(watts), mains)
+        return Decided(spans, states, self._model.span_watts(spans, features, states, self._history), mains)
 
 
 def decode(model: ApplianceModel, mains: Mains) -> Decided:

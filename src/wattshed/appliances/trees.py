@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 64
 _GROWTH = {
     "num_leaves": 20,
     "max_depth": _DEPTH,
-    "max_bin": 63,
+    "max_bin": 127,
     "min_data_in_leaf": 10,
     "feature_fraction": 0.3,
     "lambda_l2": 3.0,

@@ -13,6 +13,16 @@ from wattshed.cli.console import deliver
 from wattshed.core.progress import log
 
 
+def _import_lightgbm_alone() -> None:
+    """LightGBM imports scikit-learn if it can, which takes longer than learning a small home and is of no use here."""
+    if "sklearn" not in sys.modules:
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        try:
+            import lightgbm  # noqa: F401
+        finally:
+            del sys.modules["sklearn"]
+
+
 def _deliver_model(result: Any, out: str) -> None:
     result.save(out)
     if log.isEnabledFor(logging.INFO):
@@ -47,6 +57,7 @@ def learn(out: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.learn import learn
 
+    _import_lightgbm_alone()
     _deliver_model(learn(**arguments), out)
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.appliances.metrics import Errors, best_matches, on_threshold_w
-from wattshed.appliances.model import OTHER
-from wattshed.appliances.series import MAINS_COLUMNS
+from wattshed.appliances.series import appliance_columns
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder
@@ -65,7 +64,7 @@ def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: 
     discovered appliances.
     """
     ours, theirs = (read_home(source, options) for source in (_appliances_file(estimate), truth))
-    our_names, their_names = _appliance_columns(ours), _appliance_columns(theirs)
+    our_names, their_names = (appliance_columns(home.table.collect_schema()) for home in (ours, theirs))
     scored = [name for name in their_names if match or name in our_names]
     if not (scored and our_names):
         raise InputError(
@@ -95,10 +94,6 @@ def _appliances_file(source: Sources) -> Sources:
     ):
         return max(found, key=lambda path: path.stat().st_mtime)
     return source
-
-
-def _appliance_columns(home: Home) -> list[str]:
-    return [name for name in home.table.collect_schema().names() if name not in (OTHER, *MAINS_COLUMNS)]
 
 
 def _shared_minutes(ours: Home, our_names: list[str], theirs: Home, their_names: list[str]) -> tuple[Floats, Floats]:

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from wattshed.appliances.accounts import Account
-from wattshed.appliances.model import OTHER, Appliance, ApplianceModel
+from wattshed.appliances.model import Appliance, ApplianceModel
+from wattshed.appliances.series import OTHER
 from wattshed.appliances.tables import totals
 from wattshed.core.arrays import Floats
 from wattshed.report import charts, wording
@@ -14,7 +15,7 @@ from wattshed.report.page import Chart, Page, Section, Table
 
 _MOST_POINTS = 11_000
 _PLOT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 1440)
-_FIRST_VIEW_POINTS = 2880
+_FIRST_VIEW_POINTS = 1440
 _NAMED_IN_FINDINGS = 4
 _STAMP = pl.col("timestamp")
 
@@ -36,7 +37,7 @@ def appliance_findings(account: Account) -> list[str]:
     hours, first, last = minutes["hours"].to_numpy().sum(), minutes["timestamp"][0], minutes["timestamp"][-1]
     shares, names = _shares(energy_kwh), account.model.names
     findings = [
-        f"{account.name} used {wording.energy(energy_kwh.sum())} in {_duration(3600 * hours)} of readings from "
+        f"The home used {wording.energy(energy_kwh.sum())} in {_duration(3600 * hours)} of readings from "
         f"{wording.day(first)} to {wording.day(last)}, or {wording.energy(24 * energy_kwh.sum() / hours)} a day."
     ]
     largest = [i for i in np.argsort(-energy_kwh[:-1], kind="stable")[:_NAMED_IN_FINDINGS] if energy_kwh[i] > 0]
@@ -44,7 +45,7 @@ def appliance_findings(account: Account) -> list[str]:
         named = [f"{names[i]} ({wording.percent(shares[i])})" for i in largest]
         findings.append(f"The largest {'uses are' if len(named) > 1 else 'use is'} {wording.listing(named)}.")
     if energy_kwh[-1] >= 0:
-        findings.append(f"No appliance in the model explains {wording.percent(shares[-1])}, shown as {OTHER}.")
+        findings.append(f"The model's appliances leave {wording.percent(shares[-1])} unexplained, shown as {OTHER}.")
     else:
         findings.append(f"The home exported more than its remaining load drew, so that {OTHER} is negative.")
     by_hour = totals(minutes, _STAMP.dt.hour())
@@ -61,9 +62,10 @@ def appliance_findings(account: Account) -> list[str]:
 
 def appliance_page(account: Account) -> Page:
     minutes, names = account.by_minute, [*account.model.names, OTHER]
-    colors = [*map(charts.color, range(len(names) - 1)), charts.color(-1)]
     energy_kwh, days = _energy_kwh(minutes).sum(0), minutes["hours"].to_numpy().sum() / 24
     order, shares = np.argsort(-energy_kwh, kind="stable"), _shares(energy_kwh)
+    # By rank, so that only the smallest appliances can share a colour.
+    colors = [*map(charts.color, np.argsort(order[order < len(names) - 1])), charts.color(-1)]
     ranking = charts.ranking([names[i] for i in order], 100 * shares[order], [colors[i] for i in order], "% of energy")
 
     def stacked(table: pl.DataFrame, values: Floats, x_title: str, y_title: str) -> dict[str, object]:
@@ -84,8 +86,8 @@ def appliance_page(account: Account) -> Page:
             (f"{len(account.events):,}", "switching events"),
         ],
         sections=[
-            Section("Where the energy goes", [shares_chart, _appliance_table(account, energy_kwh / days, days)]),
             Section("Power through time", [_timeline(minutes, names, colors)]),
+            Section("Where the energy goes", [shares_chart, _appliance_table(account, energy_kwh / days, days)]),
             Section("By day and by hour", [daily, hourly]),
         ],
     )
@@ -99,7 +101,7 @@ def _appliance_table(account: Account, daily_kwh: Floats, days: float) -> Table:
         "Energy a day": list(map(wording.energy, daily_kwh[:-1])),
         "Share": list(map(wording.percent, shares[:-1])),
         "Starts a day": [f"{starts.get(a.name, 0) / days:.1f}" for a in appliances],
-        "Power levels": list(map(_levels, appliances)),
+        "Power levels": [_levels(a).replace(" W", "\u00a0W").replace(" kW", "\u00a0kW") for a in appliances],
         "Confidence": ["" if a.confidence is None else f"{a.confidence:.0%}" for a in appliances],
         "Notes": [a.description for a in appliances],
     }
@@ -120,7 +122,7 @@ def _timeline(minutes: pl.DataFrame, names: list[str], colors: list[str]) -> Cha
     power_kw, stamps = np.nan_to_num(_power_kw(table)).round(3), table["timestamp"]
     layers = [-1, *range(len(names) - 1)]
     traces = [charts.area(stamps, power_kw[:, i], names[i], colors[i]) for i in layers]
-    view = [str(stamps[max(len(stamps) - _FIRST_VIEW_POINTS, 0)]), str(stamps[-1])]
+    view = [str(max(stamps[0], stamps[-1] - _FIRST_VIEW_POINTS * step)), str(stamps[-1])]
     figure = charts.figure(traces, "", "kW", zoom=True, xaxis={"range": view, "rangeslider": {"thickness": 0.1}})
     caption = f"Means over {_duration(60 * width)}. Drag to zoom, or move the window below; click a name to hide it."
     return Chart("Each appliance, stacked to the mains", figure, caption, height_px=440)
@@ -140,7 +142,7 @@ def _shares(energy_kwh: Floats) -> Floats:
 
 
 def _levels(appliance: Appliance) -> str:
-    levels = [wording.power(watts / 1000) for watts in appliance.power_w.round()]
+    levels = [wording.power(watts / 1000) if watts else "0 W" for watts in appliance.power_w.round()]
     return ", ".join(levels[1:]) or f"a constant {levels[0]}"
 
 
