@@ -101,6 +101,14 @@ def test_charts_are_redrawn_for_paper_and_back(report):
     assert page.evaluate(widest) < PHONE_PX
 
 
+def test_a_legend_entry_hides_its_segment_and_shows_it_again(report):
+    figure = report[0].locator("figure", has_text="The peak day")
+    layers = figure.locator(".trace").count()
+    for expected in (layers - 1, layers):
+        figure.get_by_role("button", name="night peak").click()
+        assert figure.locator(".trace").count() == expected
+
+
 def test_no_request_leaves_the_page_and_nothing_fails(report):
     page, events = report
     assert events == [page.url]
@@ -115,6 +123,6 @@ def test_names_stay_text_inside_charts(browser, tmp_path):
     blocks = [*(Chart(name, figure, name) for figure in figures), Table([name], [[name]], name)]
     (tmp_path / "page.html").write_text(Page(name, name, [name], [Section(name, blocks)]).html(), encoding="utf-8")
     page, events = visit(browser, tmp_path / "page.html")
-    assert page.locator(".legendtext, .xtick text, .ytick text").all_text_contents().count(name) == 3
+    assert page.locator(".key button, .xtick text, .ytick text").all_text_contents().count(name) == 3
     assert page.locator("main a").count() == 0
     assert events == [page.url]

@@ -9,6 +9,7 @@ import polars as pl
 
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder, PathLike
+from wattshed.core.times import zone_name
 from wattshed.jobs.result import Result
 from wattshed.readings.fleet import Fleet, open_fleet
 from wattshed.readings.options import FleetOptions, Sources
@@ -154,8 +155,8 @@ def update(
     is given again; otherwise they are refused by name, or with `skip_revised` passed over.
     """
     saved, read = _open_model(model)
-    if options.get("tz") not in (None, saved.tz):
-        raise InputError(f"--tz is {options['tz']}, but the model's days are laid out in {saved.tz}. Leave out --tz.")
+    if (tz := options.get("tz")) and zone_name(tz) != saved.tz:
+        raise InputError(f"--tz is {tz}, but the model's days are laid out in {saved.tz}. Leave out --tz.")
     if certify and saved.series:
         raise InputError("Certifying whole series needs all of the readings. Use `segment --certify` on every file.")
     with open_fleet(sources, _as_fitted(saved, options)) as fleet:

@@ -101,7 +101,6 @@ def figure(
             "xaxis": xaxis,
             "yaxis": yaxis,
             "showlegend": legend,
-            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
             "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "hovermode": "x unified",

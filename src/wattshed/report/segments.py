@@ -7,7 +7,7 @@ from wattshed.core.arrays import Floats
 from wattshed.report import charts, wording
 from wattshed.report.page import Block, Chart, ChartGrid, Section, Table
 from wattshed.segments.certificate import Certificate
-from wattshed.segments.choice import CHOSEN, LOWER_SILHOUETTE, MOST_SHARE, Choice
+from wattshed.segments.choice import CHOSEN, LOPSIDED, LOWER_SILHOUETTE, MOST_SHARE, TIED, TINY, Choice
 from wattshed.segments.labels import SET_ASIDE
 from wattshed.segments.portrait import spreads
 from wattshed.segments.settings import FEWEST_SEGMENTS
@@ -112,8 +112,8 @@ def choice_section(choice: Choice) -> Section:
     if len(candidates) > 1:
         groups = [
             ("Chosen", pl.col("verdict") == CHOSEN, charts.color(0)),
-            ("Useful, but less distinct", pl.col("verdict") == LOWER_SILHOUETTE, charts.color(5)),
-            ("Not useful", ~pl.col("verdict").is_in([CHOSEN, LOWER_SILHOUETTE]), charts.PALE),
+            ("Useful", pl.col("verdict").is_in([TIED, LOWER_SILHOUETTE]), charts.color(5)),
+            ("Not useful", pl.col("verdict").is_in([TINY, LOPSIDED]), charts.PALE),
         ]
         parts = [(name, part, color) for name, rows, color in groups if len(part := candidates.filter(rows))]
         traces = [charts.bars(part["k"], part["silhouette"], name, color) for name, part, color in parts]
@@ -138,12 +138,13 @@ def _why(choice: Choice, k: int) -> str:
         )
     tried = choice.candidates["k"].to_list()
     span = f"Splits into {tried[0]} to {tried[-1]} segments were tried" if len(tried) > 1 else "Only one split suits"
+    tie = ", or the simplest where they nearly tie" if TIED in choice.candidates["verdict"] else ""
     if choice.chosen["largest_share"] <= MOST_SHARE:
         useful = f"{smallest} and none over half of the fleet"
-        return f"{span}. Of those that are useful to a programme, with {useful}, this is the most distinct."
+        return f"{span}. Of those that are useful to a programme, with {useful}, this is the most distinct{tie}."
     return (
         f"{span}. Every one with {smallest} leaves over half of the fleet in one segment, so this is the most "
-        "distinct of the more even ones."
+        f"distinct of the more even ones{tie}."
     )
 
 

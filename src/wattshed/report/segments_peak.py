@@ -101,13 +101,15 @@ def peak_section(study: Study) -> Section:
     layers = _layers(study, grid.timestamps.gather(day), portrait.power_kw[:, day] / unit_kw)
     marked = charts.callout(grid.timestamps.gather([portrait.peak]), portrait.total_kw[portrait.peak] / unit_kw, "Peak")
     figure = charts.figure(layers, "", unit, xaxis={"tickformat": "%H:%M"}, annotations=[marked])
-    blocks: list[Block] = [Chart(f"The peak day, {wording.day(grid.time_at(portrait.peak))}", figure, height_px=360)]
+    blocks: list[Block] = [Chart(f"The peak day, {wording.day(grid.time_at(portrait.peak))}", figure, height_px=300)]
     if len(study.segments) > 1:
         blocks += [_shares_chart(study), _shares_table(study)]
     if len(grid.day_starts) > _FEWEST_DAYS_CHARTED:
         clock = [wording.clock(slot * grid.minutes) for slot in range(grid.slots_per_day)]
         layers = _layers(study, clock, portrait.typical_day_kw(weekend=False) / unit_kw)
-        blocks.append(Chart("The average weekday", charts.figure(layers, "", unit, xaxis=charts.clock_axis(clock))))
+        blocks.append(
+            Chart("The average weekday", charts.figure(layers, "", unit, xaxis=charts.clock_axis(clock)), height_px=260)
+        )
         blocks.append(_history_chart(portrait, unit, unit_kw))
     return Section("Who makes the peak", blocks)
 
@@ -125,7 +127,8 @@ def _layers(study: Study, x: charts.Axis, power: Floats) -> list[charts.Trace]:
     """Segments stacked above zero where they draw and below it where they export."""
     traces = []
     for name, color, row in _by_segment(study, power):
-        traces.append(charts.area(x, np.maximum(row, 0), name, color, legendgroup=name))
+        if row.any():
+            traces.append(charts.area(x, np.maximum(row, 0), name, color, legendgroup=name))
         if (row < 0).any():
             below = {"stackgroup": "exports", "showlegend": False, "legendgroup": name}
             traces.append(charts.area(x, np.minimum(row, 0), f"{name}, exported", color, **below))
@@ -182,4 +185,4 @@ def _history_chart(portrait: Portrait, unit: str, unit_kw: float) -> Chart:
             f"Between {present.min():,} and {present.max():,} meters reported at a time, which moves the load too."
         )
     title = "Day by day" if days == 1 else "Week by week"
-    return Chart(title, charts.figure(traces, "", unit), caption, height_px=240)
+    return Chart(title, charts.figure(traces, "", unit), caption, height_px=220)

@@ -21,7 +21,7 @@ def energy(energy_kwh: float) -> str:
 def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "under 0.1%"
-    return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
+    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
 
 
 def day(when: date) -> str:

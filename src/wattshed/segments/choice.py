@@ -13,6 +13,8 @@ from wattshed.segments.robust import steady_centers
 from wattshed.segments.settings import FEWEST_SEGMENTS, MOST_CHOSEN_SEGMENTS, SegmentSettings
 
 MOST_SHARE = 0.5
+# Of splits whose silhouettes are this close, the one with fewer segments wins.
+SILHOUETTE_TIE = 0.01
 # Where every split has a segment above MOST_SHARE, those this close to the most even one compete.
 _NEARLY_AS_EVEN = 0.1
 _MOST_REPAIRS = 6
@@ -20,7 +22,7 @@ _MOST_SHARE_IGNORED = 0.2
 # Centres closer than this, relative to their length, differ by the rounding of readings alone.
 _SAME_CENTER = 0.005
 
-CHOSEN, LOWER_SILHOUETTE = "chosen", "less distinct"
+CHOSEN, TIED, LOWER_SILHOUETTE = "chosen", "about as distinct", "less distinct"
 TINY, LOPSIDED = "has a tiny segment", "one segment holds most meters"
 
 
@@ -90,8 +92,10 @@ def _verdicts(splits: Sequence[Split], scores: Floats, fewest: int) -> list[str]
     largest = np.array([split.largest_share for split in splits])
     most_even = largest[~tiny].min()
     lopsided = largest > (MOST_SHARE if most_even <= MOST_SHARE else most_even + _NEARLY_AS_EVEN)
-    best = np.arange(len(splits)) == np.where(tiny | lopsided, -np.inf, scores).argmax()
-    return list(np.select([best, tiny, lopsided], [CHOSEN, TINY, LOPSIDED], LOWER_SILHOUETTE).tolist())
+    useful_scores = np.where(tiny | lopsided, -np.inf, scores)
+    tied = useful_scores >= useful_scores.max() - SILHOUETTE_TIE
+    best = np.arange(len(splits)) == tied.argmax()
+    return list(np.select([best, tied, tiny, lopsided], [CHOSEN, TIED, TINY, LOPSIDED], LOWER_SILHOUETTE).tolist())
 
 
 def _splits(summary: Summary, ks: Sequence[int], fewest: int, seed: int) -> list[Split]:

@@ -11,6 +11,7 @@ import polars as pl
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
 from wattshed.kmeans import Summary, merge, nearest, summarize
+from wattshed.kmeans.summary import summary_size
 from wattshed.readings.cleaning import clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.shard import Shard
@@ -20,15 +21,15 @@ from wattshed.segments.choice import Choice, choose
 from wattshed.segments.labels import SET_ASIDE, FreakLimits, faults_of, label
 from wattshed.segments.ledger import Ledger, LedgerWriter
 from wattshed.segments.model import SegmentModel, SeriesState
-from wattshed.segments.series import Misfit, misfit, series_kwh
+from wattshed.segments.series import Misfit, misfit, series_kwh, spanning_basis
 from wattshed.segments.settings import Profile, SegmentSettings
 from wattshed.segments.shapes import PLACES, exports_solar
 from wattshed.segments.tally import Tally, count_hours, days_of
 
 SAMPLE_METERS = 2000
 _FEWEST_SAMPLED, _SAMPLE_VALUES = 200, 10**7
-# A summary of series holds up to about this many of them, and solving it takes about this many bytes a value.
-_SUMMARY_ROWS, _BYTES_PER_VALUE = 5000, 24
+# Merging holds up to about this many summaries at once, at about this many bytes a value with its copies.
+_SUMMARIES_HELD, _BYTES_PER_VALUE = 8, 16
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
     tally, usable = reduced.tally, reduced.faults.is_null().to_numpy()
     assert reduced.summary
     distance, summary, sample = _without_freaks(reduced.summary, reduced.sample, settings.profile)
-    centers, choice = choose(summary, sample, settings)
+    centers, choice = (choose if settings.profile == "shape" else _choose_series)(summary, sample, settings)
     limits = FreakLimits(distance, robust.freak_size_kw(tally.size_kw()[usable]))
     meters = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": reduced.faults})
 
@@ -92,7 +93,7 @@ def require_a_day(fleet: Fleet) -> None:
 
 def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[_Reduced, Ledger]:
     meters = len(fleet.meter_ids)
-    dimensions = PLACES if settings.profile == "shape" else _series_length(fleet)
+    dimensions = PLACES if settings.profile == "shape" else _series_length(fleet, settings.largest_k)
     sampled = min(max(_SAMPLE_VALUES // dimensions, _FEWEST_SAMPLED), SAMPLE_METERS)
     shards = fleet.map(partial(_reduce_shard, settings, sampled / meters), "Profiling meters")
     tally, ledger = Tally.zeros(meters), LedgerWriter()
@@ -133,8 +134,9 @@ def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard)
     return shard.first_meter + np.arange(len(shard)), _Reduced(counted.tally, faults, summary, sample), counted.fresh
 
 
-def _series_length(fleet: Fleet) -> int:
-    needed_bytes = min(len(fleet.meter_ids), _SUMMARY_ROWS) * fleet.grid.length * _BYTES_PER_VALUE
+def _series_length(fleet: Fleet, k: int) -> int:
+    rows = min(len(fleet.meter_ids), _SUMMARIES_HELD * summary_size(k, fleet.grid.length))
+    needed_bytes = rows * fleet.grid.length * _BYTES_PER_VALUE
     if needed_bytes > fleet.budget.total_bytes / 2:
         raise InputError(
             f"{fleet.name}: comparing whole series of {fleet.grid.length:,} intervals needs --memory "
@@ -153,6 +155,15 @@ def _without_freaks(summary: Summary, sample: Floats, profile: Profile) -> tuple
 
     kept = ordinary(summary.centers)
     return distance, Summary(summary.centers[kept], summary.weights[kept]), sample[ordinary(sample)]
+
+
+def _choose_series(summary: Summary, sample: Floats, settings: SegmentSettings) -> tuple[Floats, Choice]:
+    own_summary = bool((summary.weights == 1).all())
+    basis = spanning_basis(summary.centers if own_summary else np.vstack([summary.centers, sample]))
+    if basis is None:
+        return choose(summary, sample, settings)
+    centers, choice = choose(Summary(summary.centers @ basis.T, summary.weights), sample @ basis.T, settings)
+    return centers @ basis, choice
 
 
 def _series_misfit(centers_kwh: Floats, shard: Shard) -> Floats:

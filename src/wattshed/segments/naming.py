@@ -11,7 +11,7 @@ from wattshed.segments.shapes import HOURS, WEEK_SHARE, exports_solar, magnitude
 # Every threshold is in multiples of the shape's mean load.
 _FLAT_RANGE = 0.35
 _WEEKEND_CONTRAST = 1.25
-_MIDDAY_DIP = 0.5  # of the night's, the morning's and the evening's load, as under a small solar roof
+_MIDDAY_DIP = 0.5  # of the night's and the morning's load, as under a small solar roof
 # A second peak must rise this share of the first one's height, both above the mean and above the dip between them.
 _SECOND_PEAK = 0.4
 _PLATEAU_HOURS = 7
@@ -26,7 +26,6 @@ _STRENGTHS = {
     2: ["mild", "strong"],
     3: ["mild", "medium", "strong"],
     4: ["faint", "mild", "medium", "strong"],
-    5: ["faint", "mild", "medium", "strong", "extreme"],
 }
 
 
@@ -38,7 +37,7 @@ def name_shapes(typical: Floats, *, with_size: bool = False) -> tuple[str, ...]:
     names = [_name(shape, day) for shape, day in zip(shapes, days, strict=True)]
     if with_size:
         names = [f"{name}, {float(f'{size:.2g}'):,.10g} kW" for name, size in zip(names, sizes, strict=True)]
-    return tuple(_by_strength(_by_hour(names, days.argmax(1)), days.std(1)))
+    return tuple(_by_strength(_by_hour(names, days.argmax(1)), shapes.max(1)))
 
 
 def _name(shape: Floats, day: Floats) -> str:
@@ -58,7 +57,8 @@ def _name(shape: Floats, day: Floats) -> str:
         return "working hours" if at_work else "daytime use"
     if np.ptp(day) < _FLAT_RANGE:
         return "nearly flat"
-    if day[_MIDDAY].mean() < _MIDDAY_DIP * min(part.mean() for part in (day[:6], day[6:8], day[18:22])):
+    night, morning, evening = (part.mean() for part in (day[:6], day[6:8], day[18:22]))
+    if day[_MIDDAY].mean() < _MIDDAY_DIP * min(night, morning) and evening > night:
         return f"midday dip, {_peaks(day)}"
     return _peaks(day)
 
@@ -88,12 +88,17 @@ def _by_hour(names: Sequence[str], peak_hours: Ints) -> list[str]:
     return longer
 
 
-def _by_strength(names: Sequence[str], swing: Floats) -> list[str]:
-    """Tell the rest apart by how far the load swings in a day."""
+def _by_strength(names: Sequence[str], peaks: Floats) -> list[str]:
+    """Tell the rest apart by the height of their peaks: in words if they are few, or else in figures."""
     longer = list(names)
     for name, rows in _shared(names):
-        for rank, row in enumerate(sorted(rows, key=lambda row: swing[row])):
-            longer[row] = f"{name} ({_STRENGTHS[len(rows)][rank] if len(rows) in _STRENGTHS else rank + 1})"
+        rows.sort(key=lambda row: peaks[row])
+        words = _STRENGTHS.get(len(rows)) or [f"up to {peaks[row]:.1f}\u00d7" for row in rows]
+        for row, word in zip(rows, words, strict=True):
+            longer[row] = f"{name} ({word})"
+    for name, rows in _shared(longer):
+        for number, row in enumerate(rows[1:], 2):
+            longer[row] = f"{name} #{number}"
     return longer
 
 

@@ -23,6 +23,8 @@ BUSIEST_SHARE = 0.01
 SPREAD_QUANTILES = (0.1, 0.9)
 LARGEST_METERS = 5
 _SPREAD_METERS = 2000
+# A blip is this many times both the median of its window and the meter's own high quantile.
+_BLIP_WINDOW = 5
 _BLIP_TIMES_NEIGHBOURS, _BLIP_TIMES_HIGH, _HIGH_QUANTILE = 2.0, 2.5, 0.995
 
 
@@ -37,9 +39,8 @@ class LargeMeter:
 
     @cached_property
     def blip_kw(self) -> Floats:
-        """What lone readings, too small to count as spikes, add to the intervals on either side."""
-        padded = np.pad(np.maximum(self.power_kw, 0), 1, mode="edge")
-        beside_kw = np.maximum(padded[:-2], padded[2:])
+        """By how much one or two wild readings, which cleaning let pass, stand above those around them."""
+        beside_kw = pl.Series(self.power_kw).rolling_median(_BLIP_WINDOW, min_samples=1, center=True).to_numpy()
         high_kw = np.quantile(np.abs(self.power_kw), _HIGH_QUANTILE, method="lower")
         lone = self.power_kw > np.maximum(_BLIP_TIMES_NEIGHBOURS * beside_kw, _BLIP_TIMES_HIGH * high_kw)
         return np.where(lone, self.power_kw - beside_kw, 0)

@@ -13,7 +13,7 @@ FREAK_TIMES_SIZE, LARGE_QUANTILE = 100.0, 0.95
 # A member pulls on its centre only within this many times the segment's median distance.
 REACH_TIMES_MEDIAN = 3.0
 
-_REFERENCE_METERS = 400
+_REFERENCE_METERS, _BLOCK_POINTS = 400, 256
 _MOST_ROUNDS = 10
 
 
@@ -21,11 +21,18 @@ def isolation(points: Floats, sample: Floats) -> Floats:
     """How far each point must look to find `COMPANY_SHARE` of the sampled meters, and one besides itself."""
     reference = sample[:: -(-len(sample) // _REFERENCE_METERS)]
     origin = np.median(reference, axis=0)
-    left, right = (points - origin).astype(np.float64), (reference - origin).astype(np.float64)
-    squared = np.einsum("ij,ij->i", right, right) - 2 * left @ right.T
+    right = (reference - origin).astype(np.float64)
     rank = min(max(int(COMPANY_SHARE * len(reference)), 1), len(reference) - 1)
-    distances: Floats = np.sqrt(np.maximum(np.partition(squared, rank)[:, rank] + np.einsum("ij,ij->i", left, left), 0))
-    return distances
+
+    def measure(block: Floats) -> Floats:
+        left = (block - origin).astype(np.float64)
+        scores = np.einsum("ij,ij->i", right, right) - 2 * left @ right.T
+        squared: Floats = np.partition(scores, rank)[:, rank] + np.einsum("ij,ij->i", left, left)
+        return np.sqrt(np.maximum(squared, 0))
+
+    return np.concatenate(
+        [measure(points[first : first + _BLOCK_POINTS]) for first in range(0, len(points), _BLOCK_POINTS)]
+    )
 
 
 def freak_distance(sample: Floats) -> float:

@@ -14,6 +14,7 @@ from wattshed.segments.tally import places_of
 
 # Far above any real reading, yet its square, summed over any series, fits single precision.
 _MOST_KWH = 1e12
+_MOST_SPANNED, _ROUNDING = 2000, 1e-12
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,17 @@ def misfit(kwh: Floats, centers_kwh: Floats, compared: Bools | None = None) -> M
     values, centers = kwh * mask, centers_kwh.astype(np.float64)
     squares = np.einsum("ij,ij->i", values, values)[:, None] - 2 * values @ centers.T + mask @ (centers**2).T
     return Misfit(np.column_stack([np.maximum(squares, 0), mask.sum(1)]))
+
+
+def spanning_basis(series: Floats) -> Floats | None:
+    """Orthonormal rows that span a few long series, in which distances between them are the same but far cheaper."""
+    if len(series) > min(series.shape[1] / 2, _MOST_SPANNED):
+        return None
+    rows = series.astype(np.float64)
+    strengths, mixtures = np.linalg.eigh(rows @ rows.T)
+    real = strengths > _ROUNDING * strengths[-1]
+    basis: Floats = ((mixtures[:, real] / np.sqrt(strengths[real])).T @ rows).astype(np.float32)
+    return basis
 
 
 def span_on(grid: TimeGrid, reference: TimeGrid) -> range:

@@ -1,5 +1,6 @@
 """What a user may ask of a segmentation."""
 
+import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
@@ -45,4 +46,4 @@ class SegmentSettings:
         if share is None:
             share = min(DEFAULT_MIN_SHARE, _SHARE_OF_EVEN_SPLIT / (self.k or 1))
         alone_allowed = self.min_share == 0 or meters < 3 * (self.k or 0)
-        return max(round(share * meters), 1 if alone_allowed else 2)
+        return max(math.ceil(round(share * meters, 6)), 1 if alone_allowed else 2)

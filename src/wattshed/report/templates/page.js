@@ -1,12 +1,33 @@
 const charts = [...document.querySelectorAll(".chart")];
 for (const chart of charts) {
   const { data, layout } = JSON.parse(chart.nextElementSibling.textContent);
-  const zoomable = !layout.xaxis.fixedrange;
-  Plotly.newPlot(chart, data, layout, {
-    displayModeBar: zoomable,
+  if (layout.showlegend) chart.before(legendFor(chart, data));
+  Plotly.newPlot(chart, data, { ...layout, showlegend: false }, {
+    displayModeBar: !layout.xaxis.fixedrange,
     modeBarButtons: [["zoomIn2d", "zoomOut2d", "pan2d", "zoom2d", "resetScale2d"]],
     displaylogo: false,
   });
+}
+
+// Plotly's own legend takes its room from the plot, which on a phone leaves none. This one wraps above it.
+function legendFor(chart, traces) {
+  const legend = Object.assign(document.createElement("div"), { className: "key" });
+  for (const trace of traces.filter((trace) => trace.name && trace.showlegend !== false)) {
+    const isLine = trace.mode?.includes("lines") && !trace.fillcolor;
+    const swatch = document.createElement("span");
+    swatch.className = isLine ? `swatch line ${trace.line?.dash}` : "swatch";
+    swatch.style.color = [trace.fillcolor ?? (isLine ? trace.line?.color : trace.marker?.color)].flat()[0];
+    const entry = document.createElement("button");
+    entry.append(swatch, trace.name.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&"));
+    entry.ariaPressed = trace.visible !== "legendonly";
+    const group = traces.flatMap((other, index) => (other.legendgroup ?? other) === (trace.legendgroup ?? trace) ? index : []);
+    entry.addEventListener("click", () => {
+      entry.ariaPressed = entry.ariaPressed !== "true";
+      Plotly.restyle(chart, { visible: entry.ariaPressed === "true" }, group);
+    });
+    legend.append(entry);
+  }
+  return legend;
 }
 
 function fitCharts() {
