@@ -40,9 +40,9 @@ def mean_known(values: Floats, axis: int, otherwise: float = np.nan) -> Floats:
     return ratio(np.where(known, values, 0).sum(axis), known.sum(axis, dtype=np.float32), otherwise)
 
 
-def quantile_known(values: Floats, share: float) -> Floats:
-    """The known value nearest to that quantile of the last axis."""
-    rank = np.rint(share * np.maximum((values == values).sum(-1, keepdims=True) - 1, 0)).astype(int)
+def median_known(values: Floats) -> Floats:
+    """The upper median of the last axis, several times quicker than `np.nanmedian`."""
+    rank = (values == values).sum(-1, keepdims=True) // 2
     return np.take_along_axis(np.sort(values), rank, -1)[..., 0]
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.jit import kernel
@@ -100,7 +101,7 @@ def find_ratings(edges: Edges, meters: int, hours: float) -> Floats:
     def nearby_sums(weights: Floats | None) -> Floats:
         sums = np.bincount(meter * bins + size_bin, weights, meters * bins).reshape(meters, bins)
         padded = np.pad(sums, ((0, 0), (_BINS_EACH_SIDE, _BINS_EACH_SIDE)))
-        return np.add.reduce([padded[:, shift : shift + bins] for shift in range(2 * _BINS_EACH_SIDE + 1)], dtype=float)
+        return np.asarray(sliding_window_view(padded, 2 * _BINS_EACH_SIDE + 1, axis=1).sum(2), float)
 
     support_kwh = np.where(nearby_sums(None) >= FEWEST_RUNS, nearby_sums(energy_kwh), np.nan)
     best = np.arange(meters), np.nan_to_num(support_kwh).argmax(1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattshed.appliances.flexible.clock import by_hour, mean_known, ratio
+from wattshed.appliances.flexible.clock import HOURS, by_hour, mean_known, ratio
 from wattshed.appliances.flexible.edges import FEWEST_RUNS, SHORTEST_RUN_HOURS
 from wattshed.appliances.flexible.switched import Runs
 from wattshed.core.arrays import Bools, Floats
@@ -13,7 +13,7 @@ from wattshed.readings.grid import TimeGrid
 _WEEK = 7
 _SLEEPING_HOURS = [23, 0, 1, 2, 3, 4]
 _WORKING_HOURS = slice(7, 17)
-_WAKING_HOUR = 6
+_WAKING_HOUR, _NOON = 6, 12
 _QUARTERS = 96
 _CLEAN_MISMATCH = 0.15
 
@@ -27,6 +27,7 @@ _OCCASIONAL: Signature = {
     "rating_kw": (2.8, 23),
     "long_runs_per_week": (0.7, ANY),
     "kwh_per_run": (6, ANY),
+    "energy_share": (0.04, ANY),
     "runs_per_day": (0, 1.8),
     "working_share": (0, 0.6),
 }
@@ -35,7 +36,7 @@ _DAILY: Signature = {**_DISTINCT, "day_share": (0.7, 1), "kwh_per_day": (2.5, AN
 
 VEHICLE: tuple[Signature, ...] = (
     {**_PLUGGED_IN, "day_share": (0, 0.85)},
-    {**_PLUGGED_IN, "working_share": (0, 0.3)},
+    {**_PLUGGED_IN, "working_share": (0, 0.3), "night_share": (0, 0.8)},
 )
 """Long, clean runs that somebody starts, about once on a day of use. On a timer, a car cannot be told from a tank."""
 
@@ -60,6 +61,8 @@ class Habits:
     rating_kw: Floats
     prominence: Floats
     """The rating over the meter's mean load apart from this one."""
+    energy_share: Floats
+    """Its mean power over that same load."""
     long_runs: Floats
     long_runs_per_week: Floats
     kwh_per_run: Floats
@@ -96,25 +99,31 @@ def habits_of(runs: Runs, rating_kw: Floats, on: Floats, power_kw: Floats, timed
     """`on` is `runs.share_on`, and `timed` marks the nightly blocks; like `power_kw` they are (meters, intervals)."""
     meters = len(rating_kw)
     hourly = by_hour(np.where(power_kw == power_kw, on, np.nan), grid)
-    days = np.pad(hourly.reshape(meters, -1), ((0, 0), (12, 12)), constant_values=np.nan).reshape(meters, -1, 24)
-    read, used = (days == days).sum(2) / 24, (days > 0).any(2)
+    days = np.pad(hourly.reshape(meters, -1), ((0, 0), (_NOON, _NOON)), constant_values=np.nan).reshape(
+        meters, -1, HOURS
+    )
+    read, used = (days == days).sum(2) / HOURS, (days > 0).any(2)
     weeks = np.arange(0, days.shape[1], _WEEK)
     days_in_use = (np.add.reduceat(np.maximum(read, used), weeks, 1) * np.logical_or.reduceat(used, weeks, 1)).sum(1)
     hours_on = np.nan_to_num(hourly).sum(1)
     energy_kwh = rating_kw * hours_on.sum(1)
+    own_kw = ratio(energy_kwh, HOURS * read.sum(1))
+    rest_kw = mean_known(power_kw, 1) - own_kw
 
     def count(which: Bools | None = None) -> Floats:
         return np.bincount(runs.meter, which, meters).astype(float)
 
     def most_at_one_time(minute: Floats) -> Floats:
         quarter = np.rint(minute / 15).astype(int) % _QUARTERS
-        return np.bincount(runs.meter * _QUARTERS + quarter, None, meters * _QUARTERS).reshape(meters, -1).max(1)
+        tallies = np.bincount(runs.meter * _QUARTERS + quarter, None, meters * _QUARTERS)
+        return np.asarray(tallies.reshape(meters, -1).max(1))
 
     start_minute, end_minute = (_minute_of_day(at, grid) for at in (runs.start, runs.end))
     long_runs = count((runs.end - runs.start) * grid.hours >= SHORTEST_RUN_HOURS)
     return Habits(
         rating_kw=rating_kw,
-        prominence=ratio(rating_kw, mean_known(power_kw - rating_kw[:, None].astype(np.float32) * on, 1), ANY),
+        prominence=ratio(rating_kw, rest_kw, ANY),
+        energy_share=ratio(own_kw, rest_kw, ANY),
         long_runs=long_runs,
         long_runs_per_week=ratio(_WEEK * long_runs, days_in_use),
         kwh_per_run=ratio(energy_kwh, count()),

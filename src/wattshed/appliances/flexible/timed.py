@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wattshed.appliances.flexible.clock import quantile_known
+from wattshed.appliances.flexible.clock import mean_known, median_known
 from wattshed.core.arrays import Floats, Ints
 from wattshed.readings.grid import MINUTES_PER_DAY, TimeGrid
 
@@ -10,6 +10,8 @@ EARLIEST_START_HOUR, LATEST_START_HOUR = -3, 4.5
 """From midnight. A later rise is as likely to be people getting up."""
 LEAST_RISE_KW = 1.5
 LEAST_ENERGY_KWH = 2.5
+LEAST_CONTRAST = 2.0
+"""The block's load over that of the rest of the day. A heat pump that a lock-out releases at night falls short."""
 LONGEST_HOURS = 10
 FEWEST_NIGHTS = 5
 # Tariffs and seasons change the timers, so each stretch of about this many nights is judged alone.
@@ -35,10 +37,12 @@ def timed_kw(power_kw: Floats, grid: TimeGrid) -> Floats:
 def _nights(grid: TimeGrid) -> Ints:
     """(nights, slots): the interval at each time of each night, or `grid.length` where there is none."""
     first_minute = 60 * EARLIEST_START_HOUR - _LEAD_SLOTS * grid.minutes
-    night, minute = np.divmod((grid.day - grid.day[0]) * MINUTES_PER_DAY + grid.minute_of_day - first_minute, 1440)
+    night, minute = np.divmod(
+        (grid.day - grid.day[0]) * MINUTES_PER_DAY + grid.minute_of_day - first_minute, MINUTES_PER_DAY
+    )
     intervals = np.full((night.max() + 1, grid.slots_per_day), grid.length)
     intervals[night, minute // grid.minutes] = np.arange(grid.length)
-    return intervals[:, : _LEAD_SLOTS + round((LATEST_START_HOUR - EARLIEST_START_HOUR + LONGEST_HOURS) / grid.hours)]
+    return intervals
 
 
 def _nightly_block(night_kw: Floats, hours: float) -> tuple[Ints, Floats]:
@@ -53,14 +57,15 @@ def _nightly_block(night_kw: Floats, hours: float) -> tuple[Ints, Floats]:
     before = regular[meters].argmax(1)
     before_kw = night_kw[rows, :, before]
 
-    usual_kw = quantile_known(night_kw.transpose(0, 2, 1), 0.5)
+    usual_kw, mean_kw = median_known(night_kw.transpose(0, 2, 1)), mean_known(night_kw, 1)
     base_kw = usual_kw[rows, before, None]
     rise_kw = usual_kw[rows, before + _LEAD_SLOTS, None] - base_kw
     since = np.arange(night_kw.shape[2]) - before[:, None]
     ended = np.logical_or.accumulate((since > _LEAD_SLOTS) & (usual_kw - base_kw < _LEFT_SHARE * rise_kw), axis=1)
     block = (since > 0) & ~ended
-    energy_kwh = np.where(block, np.nan_to_num(usual_kw - base_kw), 0).sum(1) * hours
-    real = ended[:, -1] & (block.sum(1) * hours <= LONGEST_HOURS) & (energy_kwh >= LEAST_ENERGY_KWH)
-    real &= rise_kw[:, 0] >= base_kw[:, 0] / 2
+    block_hours = block.sum(1) * hours
+    inside_kw, outside_kw = (mean_known(np.where(when, mean_kw, np.nan), 1) for when in (block, ~block))
+    real = (block_hours <= LONGEST_HOURS) & ((inside_kw - outside_kw) * block_hours >= LEAST_ENERGY_KWH)
+    real &= inside_kw >= LEAST_CONTRAST * outside_kw
     excess_kw = night_kw - np.fmax(np.fmin(before_kw, base_kw), 0)[..., None]
     return meters[real], np.where(block[:, None], np.fmax(excess_kw, 0), 0)[real]

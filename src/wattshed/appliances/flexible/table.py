@@ -1,0 +1,106 @@
+"""The `flexible` table: each meter's flexible kW by day type and hour, as it is written and as a plan reads it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from weakref import finalize
+
+import numpy as np
+import polars as pl
+
+from wattshed.appliances.flexible.clock import DAY_TYPES, HOURS, by_hour, mean_known, weekend_days
+from wattshed.appliances.flexible.split import LOADS
+from wattshed.core.arrays import Bools, Floats
+from wattshed.core.errors import InputError
+from wattshed.core.tables import unescape_formulas
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.options import Sources
+from wattshed.readings.scratch import Scratch, Stored
+from wattshed.readings.side_tables import SideTable
+
+NAME = "flexible"
+KW_COLUMNS = (*(f"{load}_kw" for load in LOADS), "flexible_kw", "flexible_sd_kw")
+SCHEMA = pl.Schema(
+    {"meter_id": pl.String(), "day_type": pl.String(), "hour": pl.Int32(), **dict.fromkeys(KW_COLUMNS, pl.Float64())}
+)
+_SHAPE = (len(DAY_TYPES), HOURS, len(KW_COLUMNS))
+_MEMORY_BYTES = 50 * 10**6
+
+
+def typical_days(parts_kw: Floats, grid: TimeGrid) -> Floats:
+    """(loads, meters, intervals) as (meters, day types, hours, `KW_COLUMNS`); NaN for a time never read."""
+    loads, meters, length = parts_kw.shape
+    hourly_kw = by_hour(parts_kw.reshape(loads * meters, length), grid)
+    hourly_kw = hourly_kw.reshape(loads, meters, *hourly_kw.shape[1:])
+    days = np.empty((meters, *_SHAPE), np.float32)
+    for day_type, chosen in enumerate((~weekend_days(grid), weekend_days(grid))):
+        means_kw, total_kw = mean_known(hourly_kw[:, :, chosen], 2), hourly_kw[:, :, chosen].sum(0)
+        sd_kw = np.sqrt(mean_known((total_kw - mean_known(total_kw, 1)[:, None]) ** 2, 1))
+        days[:, day_type] = np.stack([*means_kw, means_kw.sum(0), sd_kw], axis=-1)
+    return days
+
+
+class TypicalDays:
+    """Every meter's `typical_days`, kept on disk beyond a few thousand meters."""
+
+    def __init__(self) -> None:
+        self._scratch = Scratch(_MEMORY_BYTES)
+        self._blocks: list[tuple[pl.Series, Bools, Stored]] = []
+        finalize(self, self._scratch.close)
+
+    def add(self, meter_ids: pl.Series, found: Bools, days: Floats) -> None:
+        """`days` has a row for each meter in which something was `found`; the others' are zero."""
+        self._blocks.append((meter_ids, found, self._scratch.put(days.ravel())))
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for meter_ids, found, stored in self._blocks:
+            days = np.zeros((len(found), *_SHAPE))
+            days[found] = stored[:].reshape(-1, *_SHAPE)
+            meter, day_type, hour = np.indices(days.shape[:-1]).reshape(3, -1)
+            columns = [meter_ids.gather(meter), pl.Series(DAY_TYPES).gather(day_type), hour]
+            columns += list(days.round(3).reshape(-1, len(KW_COLUMNS)).T)
+            yield pl.DataFrame(dict(zip(SCHEMA, columns, strict=True)), SCHEMA, nan_to_null=True)
+
+
+def read_flexible(source: Sources, grid: TimeGrid) -> SideTable:
+    """`meter_id` and `KW_COLUMNS`, averaged over the intervals of `grid`, for each meter read at such times.
+
+    `source` is what `disaggregate` returned, the folder that it was saved in, or its `flexible` table.
+    """
+    times = pl.DataFrame({"day_type": pl.Series(DAY_TYPES).gather(grid.weekend * 1), "hour": grid.minute_of_day // 60})
+    weights = times.group_by("day_type", "hour").len("weight").lazy()
+    path = _path_of(Path(source)) if isinstance(source, str | Path) else None
+    weight, kw = pl.col("weight"), pl.col(KW_COLUMNS)
+    try:
+        rows = _scan(path) if path else pl.LazyFrame(getattr(source, NAME, source))
+        table = (
+            rows.select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
+            .join(weights, ["day_type", "hour"])
+            .drop_nulls()
+            .group_by("meter_id")
+            .agg(((kw * weight).sum() / weight.sum()).round(6))
+            .sort("meter_id")
+            .collect(engine="streaming")
+        )
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{path or '--flexible'} is not a `{NAME}` table ({str(error).splitlines()[0]}). "
+            "Give the folder that `wattshed disaggregate` wrote for this fleet."
+        ) from error
+    if len(wrong := table.filter(~pl.all_horizontal(kw.is_finite() & (kw >= 0)))):
+        raise InputError(f"{path or '--flexible'}: meter {wrong[0, 'meter_id']} has a kW that is not a number from 0.")
+    return SideTable(table, (path,) if path else ())
+
+
+def _path_of(source: Path) -> Path:
+    """In a folder with both formats, the later one."""
+    candidates = [source / f"{NAME}.{suffix}" for suffix in ("csv", "parquet")] if source.is_dir() else [source]
+    if not (present := [path for path in candidates if path.is_file()]):
+        raise InputError(f"{source} holds no `{NAME}` table. Make it with `wattshed disaggregate FILES --out DIR`.")
+    return max(present, key=lambda path: path.stat().st_mtime_ns)
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    if path.suffix == ".parquet":
+        return pl.scan_parquet(path, glob=False)
+    rows = pl.scan_csv(path, infer_schema=False, glob=False)
+    return rows.with_columns(unescape_formulas(pl.col("meter_id")))

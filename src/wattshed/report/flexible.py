@@ -1,0 +1,180 @@
+"""A fleet's flexible load in words and charts: what was found, what drives each peak, and what could not be seen."""
+
+import numpy as np
+import polars as pl
+
+from wattshed.appliances.flexible.examination import ENERGY_COLUMNS, SIZE_COLUMNS, Examination
+from wattshed.appliances.flexible.peaks import OTHER, PARTS, PEAK_SHARE, TOTAL, SegmentLoads
+from wattshed.appliances.flexible.split import LOADS
+from wattshed.appliances.flexible.thermal import FEWEST_DAYS
+from wattshed.report import charts, wording
+from wattshed.report.page import Block, Chart, ChartGrid, Page, Section, Table
+from wattshed.report.segments import MOST_CHARTED, MOST_TABULATED
+
+_TITLES = dict(
+    zip(PARTS, ("vehicle charging", "water heating and storage", "heating", "cooling", "other load"), strict=True)
+)
+_COLORS = dict(zip(PARTS, (*map(charts.color, (2, 0, 4, 5)), charts.PALE), strict=True))
+_MOST_TOLD, _MOST_METERS = 5, 15
+_NOTABLE_SHARE = 0.1
+_SHORT_HISTORY_DAYS = 21
+_UNSEEN = (
+    "These are estimates from whole-meter readings. Loads under 1.5 kW, runs under about 40 minutes and slow charging "
+    "from a wall socket are not seen. A car that charges on a night timer counts as storage. Flexible load is what is "
+    "there to be moved, not what a customer will agree to move."
+)
+
+
+def flexible_findings(examination: Examination) -> list[str]:
+    return [_what_was_found(examination), *_peak_findings(examination.loads), *_caveats(examination)]
+
+
+def flexible_page(examination: Examination) -> Page:
+    loads, examined = examination.loads, _examined(examination)
+    grid, has_any = loads.grid, pl.any_horizontal(pl.col(SIZE_COLUMNS) > 0)
+    headline = [(f"{len(examined.filter(has_any)):,}", f"of {len(examined):,} meters have flexible load")]
+    for peak in loads.peaks.filter(segment=TOTAL).iter_rows(named=True):
+        flexible_kw = sum(peak[f"{load}_kw"] for load in LOADS)
+        headline.append((wording.power(flexible_kw), "flexible at the fleet's peak"))
+        headline.append((wording.percent(flexible_kw / peak["peak_kw"]), "of that peak"))
+    span = f"{wording.day(grid.time_at(0))} to {wording.day(grid.time_at(grid.length - 1))}"
+    sections = [
+        Section("What was found", [_found_table(examination), _day_chart(loads, None, "The fleet's average day", 340)]),
+        Section("What drives each peak", _peak_blocks(loads)),
+        Section("Meters with the most flexible load", [_meters_table(examined.filter(has_any), loads)]),
+        Section("What these readings cannot show", [_UNSEEN]),
+    ]
+    subtitle = f"{examination.name} · {span} · {grid.tz}"
+    return Page("Flexible load", subtitle, flexible_findings(examination), sections, headline)
+
+
+def _examined(examination: Examination) -> pl.DataFrame:
+    return examination.meters.filter(pl.col("reason").is_null())
+
+
+def _what_was_found(examination: Examination) -> str:
+    examined = _examined(examination)
+    meters = wording.count(len(examined), "meter")
+    counts = {load: int((examined[size] > 0).sum()) for load, size in zip(LOADS, SIZE_COLUMNS, strict=True)}
+    found = [f"{_TITLES[load]} in {count:,}" for load, count in counts.items() if count]
+    if not found:
+        return f"No large flexible load shows in {meters}."
+    energy_kwh = sum(float(examined[column].sum()) for column in ENERGY_COLUMNS)
+    return f"Of {meters}, the readings show {wording.listing(found)}: {wording.energy(energy_kwh)} a day in all."
+
+
+def _peak_findings(loads: SegmentLoads) -> list[str]:
+    """The fleet, then its segments with the largest peaks."""
+    ranked = loads.peaks.sort(pl.col("segment") != TOTAL, -pl.col("peak_kw"), maintain_order=True)
+    sentences = []
+    for peak in ranked.head(1 + _MOST_TOLD if len(ranked) > 2 else 1).iter_rows(named=True):
+        shares = {load: peak[f"{load}_kw"] / peak["peak_kw"] for load in LOADS}
+        notable = sorted((load for load in LOADS if shares[load] >= _NOTABLE_SHARE), key=lambda load: -shares[load])
+        parts = wording.listing([f"{_TITLES[load]} ({wording.percent(shares[load])})" for load in notable])
+        if not notable:
+            cause = "with little flexible load in it"
+        else:
+            cause = f"with some {parts}" if peak["driver"] == OTHER else f"driven by {parts}"
+        who = "The fleet" if peak["segment"] == TOTAL else f"“{wording.brief(peak['name'])}”"
+        sentences.append(f"{who} peaks at {wording.power(peak['peak_kw'])} around {_hour(peak['hour'])}, {cause}.")
+    return sentences
+
+
+def _caveats(examination: Examination) -> list[str]:
+    examined, loads, notes = _examined(examination), examination.loads, []
+    if loads.grid.tz == "UTC":
+        notes.append("Times are in UTC. Loads are told apart by the local clock, so give --tz if that differs.")
+    if loads.felt_c is None:
+        notes.append("Heating and cooling were not looked for: give --weather. Night storage heaters count as storage.")
+    elif untested := int((~examined["weather_tested"]).sum()):
+        notes.append(
+            f"{wording.count(untested, 'meter')} could not be tested for heating or cooling, which takes "
+            f"{FEWEST_DAYS} days with readings and weather, of varied temperature."
+        )
+    if not loads.explained.all():
+        share = wording.percent(1 - loads.explained.mean())
+        notes.append(f"The weather is missing for {share} of the time, which is left out of heating and the peaks.")
+    if short := int((examined["days"] < _SHORT_HISTORY_DAYS).sum()):
+        notes.append(
+            f"Under {_SHORT_HISTORY_DAYS} days were read for {wording.count(short, 'meter')}, so more is missed there."
+        )
+    if solar := int(examined["solar"].sum()):
+        notes.append(f"Solar panels hide some daytime load at {wording.count(solar, 'meter')}.")
+    if reasons := examination.meters["reason"].drop_nulls().value_counts().sort("reason").rows():
+        notes.append(f"Not examined: {wording.listing([f'{count:,} {why}' for why, count in reasons])}.")
+    return notes
+
+
+def _found_table(examination: Examination) -> Table:
+    examined, rows = _examined(examination), []
+    sought = LOADS if examination.loads.felt_c is not None else LOADS[:2]
+    for load, size, energy in zip(sought, SIZE_COLUMNS, ENERGY_COLUMNS, strict=False):
+        owners = examined.filter(pl.col(size) > 0)
+        medians = ["", ""]
+        if len(owners):
+            unit = " per °C" if size.endswith("per_c") else " when on"
+            medians = [wording.power(np.median(owners[size])) + unit, wording.energy(np.median(owners[energy]))]
+        share = wording.percent(len(owners) / len(examined))
+        rows.append([_TITLES[load], f"{len(owners):,}", share, *medians, wording.energy(float(owners[energy].sum()))])
+    header = ["Load", "Meters", "Share of meters", "Typical size", "Typical day", "A day in all"]
+    return Table(header, rows, "Typical is the median meter that has the load.", colors=[_COLORS[x] for x in sought])
+
+
+def _peak_blocks(loads: SegmentLoads) -> list[Block]:
+    ranked = loads.peaks.sort(pl.col("segment") != TOTAL, -pl.col("peak_kw"), maintain_order=True)
+    parts = [part for part in PARTS if ranked[f"{part}_kw"].abs().sum() > 0]
+    rows = [
+        [
+            wording.brief(peak["name"]),
+            _hour(peak["hour"]),
+            wording.power(peak["peak_kw"]),
+            *(wording.percent(peak[f"{part}_kw"] / peak["peak_kw"]) for part in parts),
+        ]
+        for peak in ranked.head(1 + MOST_TABULATED).iter_rows(named=True)
+    ]
+    caption = f"A segment's peak is the mean of the {PEAK_SHARE:.0%} of intervals in which its own load is highest."
+    if len(rows) < len(ranked):
+        caption += " These are the largest; the peaks table has them all."
+    header = ["Segment", "Usual hour", "Peak", *(_TITLES[part].capitalize() for part in parts)]
+    labels = list(loads.names)
+    days = [
+        _day_chart(loads, labels.index(label), f"{wording.brief(name)}: average day", 220)
+        for label, name in ranked.filter(pl.col("segment") != TOTAL).head(MOST_CHARTED).select("segment", "name").rows()
+    ]
+    return [Table(header, rows, caption), *([ChartGrid(days)] if len(days) > 1 else [])]
+
+
+def _day_chart(loads: SegmentLoads, row: int | None, title: str, height_px: int) -> Chart:
+    """Flexible loads stacked from zero, under a line for the whole load, which exports may take below them."""
+    grid, day_kw = loads.grid, loads.typical_day_kw(row)
+    unit, unit_kw = charts.power_unit(float(np.abs(day_kw.sum(0)).max()))
+    clock = [wording.clock(slot * grid.minutes) for slot in range(grid.slots_per_day)]
+    traces = [
+        charts.area(clock, np.maximum(kw, 0) / unit_kw, _TITLES[part], _COLORS[part])
+        for part, kw in zip(PARTS, day_kw, strict=True)
+        if kw.any()
+    ]
+    traces.append(charts.line(clock, day_kw.sum(0) / unit_kw, "metered", charts.INK))
+    figure = charts.figure(traces, "", unit, legend=row is None, xaxis=charts.clock_axis(clock))
+    return Chart(title, figure, height_px=height_px)
+
+
+def _meters_table(owners: pl.DataFrame, loads: SegmentLoads) -> Block:
+    if not len(owners):
+        return "None was found."
+    found = {load: column for load, column in zip(LOADS, ENERGY_COLUMNS, strict=True) if owners[column].sum()}
+    top = owners.sort(-pl.sum_horizontal(ENERGY_COLUMNS), maintain_order=True).head(_MOST_METERS)
+    rows = [
+        [
+            wording.brief(meter["meter_id"]),
+            wording.brief(loads.names[meter["segment"]]),
+            *(wording.energy(meter[column]) if meter[column] else "" for column in ("kwh_per_day", *found.values())),
+        ]
+        for meter in top.iter_rows(named=True)
+    ]
+    header = ["Meter", "Segment", "Metered", *(_TITLES[load].capitalize() for load in found)]
+    return Table(header, rows, "Energy on an average day.", text_columns=(0, 1))
+
+
+def _hour(hour: int) -> str:
+    return wording.clock(60 * hour)
