@@ -1,7 +1,6 @@
 """The one way that models are stored: a zip of `model.json` and plain NumPy arrays. Nothing in it is executable."""
 
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -49,8 +48,8 @@ def open_model(path: PathLike, kind: str) -> Iterator[StoredModel]:
     if not Path(path).is_file():
         raise InputError(f"{path}: there is no such model file.")
     try:
-        with NpzFile(os.fspath(path), allow_pickle=False) as arrays:
-            header = json.loads(arrays[_HEADER])
+        with Path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
+            header = json.loads(bytes(arrays[_HEADER]))
             if header["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has model format {header['format_version']}, and this wattshed reads up to "
