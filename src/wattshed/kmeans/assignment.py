@@ -7,6 +7,7 @@ import numpy as np
 
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
+from wattshed.core.jit import kernel
 from wattshed.core.threads import ordered_map
 from wattshed.kmeans.tiles import CACHE_LINE_BYTES, add_residuals, assign_rows, pack_centers
 
@@ -56,9 +57,17 @@ def weighted_sum(values: Floats, weights: Floats) -> float:
     return float(np.einsum("i,i", values, weights))
 
 
-def sum_by(labels: Ints, values: Floats, n_labels: int = 0) -> Floats:
-    """The total of `values` under each label."""
-    return np.asarray(np.bincount(labels, values, n_labels), np.float64)
+def sum_by(labels: Ints, values: Floats, n_labels: int | None = None) -> Floats:
+    """The total of `values` under each label: `np.bincount` without its copies, and free of the GIL."""
+    totals = np.zeros(n_labels or labels.max() + 1)
+    _add_by(labels.astype(np.int32, copy=False), kernel_view(values, np.float64), totals)
+    return totals
+
+
+@kernel()
+def _add_by(labels: Ints, values: Floats, totals: Floats) -> None:
+    for row in range(len(labels)):
+        totals[labels[row]] += values[row]
 
 
 def slices(count: int, longest: int) -> list[slice]:

@@ -31,7 +31,7 @@ def sample_cells(
     quotas = np.clip(np.ceil(size * shares).astype(np.intp), 1, counts)
     whole = quotas == counts
     picked = _pick(cells, weights, masses, np.where(whole, 0, quotas), rng.random(quotas.sum()))
-    rows = np.flatnonzero(picked)
+    rows = np.flatnonzero(picked > 0)
     sample, picked_cells, sample_weights = points[rows], cells[rows], kernel_view(picked[rows])
     anchors = centers[parents]
     shifts = sum_residuals(points, weights, cells, anchors) - sum_residuals(
@@ -65,11 +65,11 @@ def _cut_into_rings(labels: Ints, distances: Floats, weights: Floats, n_centers:
     A cell is a ring round one centre in which distances differ at most twofold, so far points never blur near ones.
     The rings up to the median distance count as one.
     """
-    rings = distances.astype(np.float64).view(np.int64) >> _RING_SHIFT
+    rings = (distances.astype(np.float64).view(np.int64) >> _RING_SHIFT).astype(np.int32)
     within = sum_by(rings, weights).cumsum()
-    keys = np.maximum(rings - within.searchsorted(within[-1] / 2), 0) * n_centers + labels
-    used = np.bincount(keys) > 0
-    return (used.cumsum(dtype=np.int32) - 1)[keys], np.flatnonzero(used) % n_centers
+    keys = np.maximum(rings - int(within.searchsorted(within[-1] / 2)), 0) * n_centers + labels
+    used = sum_by(keys, weights) > 0
+    return (used.cumsum(dtype=np.int32) - 1).take(keys), np.flatnonzero(used) % n_centers
 
 
 @kernel()

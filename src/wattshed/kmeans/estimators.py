@@ -197,6 +197,8 @@ class OnlineKMeans(_Clusterer):
         """Add one block to those seen so far, by `fit` too. The centres are then those of `fit` on all the blocks."""
         is_first = not self.__sklearn_is_fitted__()
         stream = self._new_stream() if is_first else self._stream
+        if self.get_params() != self._stream_parameters:
+            raise InputError("The parameters have changed since the first block. Call fit, or start with a clone.")
         points = as_points(self, X, reset=is_first, min_points=int(is_first))
         stream.add(points, as_weights(sample_weight, len(points)))
         self._stream = stream
@@ -234,6 +236,7 @@ class OnlineKMeans(_Clusterer):
             raise InputError(f"preset is {self.preset!r}; it must be 'fast' or 'paper'.")
         if not all(stage is None or callable(stage) for stage in (self.block_stage, self.final_stage)):
             raise InputError("block_stage and final_stage must be functions of (points, weights, k, rng), or None.")
+        self._stream_parameters = self.get_params()
         return Stream(
             Settings(
                 n_clusters=int(self.n_clusters),

@@ -14,6 +14,7 @@ from wattshed.kmeans.ward import merge_centers
 # Small problems get more rounds, as many as fit this number of multiplications in one iteration of each.
 _SEARCH_WORK = 1.2e8
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 12
+_PATIENCE = 4  # rounds in a row that find nothing better
 _GROWTH = (1.0, 1.0, 0.5)  # new centres per centre, round by round
 _SPLIT_STEP = 0.05
 _MOVES_WHEN_GROWN, _MOVES_WHEN_MERGED = 2, 1
@@ -36,16 +37,18 @@ def local_search(
     seeds = kmeans_plus_plus(points, weights, n_clusters, rng, outlier_fraction)
     best = iterate(points, weights, seeds, _MOVES_WHEN_MERGED, outlier_fraction)
     rounds = int(np.clip(_SEARCH_WORK / (points.size * n_clusters), _MIN_ROUNDS, _MAX_ROUNDS))
+    failures = 0
     for number in range(rounds if n_clusters > 1 else 0):
         extra = math.ceil(_GROWTH[number % len(_GROWTH)] * n_clusters)
         grown = iterate(points, weights, _grow(points, best, extra, rng), _MOVES_WHEN_GROWN, outlier_fraction)
         outlier_cost = float(grown.squared_distances[grown.weights > 0].max()) if outlier_fraction else math.inf
         centers = merge_centers(grown.means, grown.masses, n_clusters, outlier_cost)
         merged = iterate(points, weights, centers, _MOVES_WHEN_MERGED, outlier_fraction)
-        if merged.cost - merged.gain < best.cost - best.gain:
-            best = merged
+        if merged.cost - merged.gain < (1 - _TOLERANCE) * (best.cost - best.gain):
+            best, failures = merged, 0
+        elif (failures := failures + 1) == _PATIENCE:
+            break
     best = iterate(points, weights, best.means, MAX_ITERATIONS, outlier_fraction, _TOLERANCE)
-    best = iterate(points, weights, best.means, 0, outlier_fraction)
     return refill(points, weights, best, n_clusters, rng, outlier_fraction).centers
 
 

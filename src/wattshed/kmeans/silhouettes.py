@@ -50,6 +50,7 @@ def silhouettes(
     require_finite(points)
     mass = weights_or_ones(weights, len(points))
     variance_share = float(np.maximum(mass * (mass - 1), 0).sum() / mass.sum() ** 2)
+    scored: Ints
     if sample_size is None or sample_size >= len(points):
         scored, counts = np.arange(len(points)), mass
     else:
