@@ -20,6 +20,7 @@ _NAMES_BY_MODULE = {
     "jobs.convert": ["convert"],
     "jobs.demo": ["demo"],
     "jobs.disaggregate": ["disaggregate"],
+    "jobs.flexible": ["find_flexible"],
     "jobs.forecast": ["forecast"],
     "jobs.learn": ["learn", "rename"],
     "jobs.plan": ["plan"],

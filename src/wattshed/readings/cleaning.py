@@ -49,7 +49,7 @@ class CleanShard:
         """Why each meter is set aside, or null."""
         fewest = min(FEWEST_DAYS * self.grid.slots_per_day, self.grid.length / 2)
         read = pl.col("read")
-        all_zero = pl.Series(np.fmax.reduce(np.abs(self.raw.kwh), axis=1) == 0)
+        all_zero = pl.Series((np.fmax.reduce(self.raw.kwh, axis=1) == 0) & (np.fmin.reduce(self.raw.kwh, axis=1) == 0))
         return self.counts.select(
             reason=pl.when(all_zero)
             .then(pl.lit(ALL_ZERO))

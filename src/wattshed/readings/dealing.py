@@ -47,7 +47,8 @@ class MeterRegister:
         return codes
 
     def ids(self, codes: Ints) -> pl.Series:
-        return pl.Series("meter_id", codes, pl.UInt32).cat.to(self._anchor.dtype).cast(pl.String)
+        """Trimmed here, once a meter rather than once a row. Ids that then match are merged by `by_meter`."""
+        return pl.Series("meter_id", codes, pl.UInt32).cat.to(self._anchor.dtype).cast(pl.String).str.strip_chars()
 
 
 @dataclass(frozen=True)

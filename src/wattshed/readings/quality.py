@@ -1,7 +1,7 @@
 """What is odd about each meter's readings, as coded findings with their evidence."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,62 +19,97 @@ _EVIDENCE = {
     "duplicates": "{count:,} repeated exactly, and counted once",
     "conflicts": "{count:,} repeated with another value",
     "estimates": "{count:,} estimated, the first at {timestamp:%F %H:%M}",
-    "flat_line": "one value all day on {count:,} of its days, the first on {timestamp:%F} at {value:.4g} kWh",
-    "spike": "{count:,} far above its other days, the largest {value:.4g} kWh at {timestamp:%F %H:%M}",
-    "level_shift": "use changes to {value:.2g} times its earlier level on {timestamp:%F} and stays there",
-    "negative": "{count:,} below zero, the lowest {value:.4g} kWh at {timestamp:%F %H:%M}",
+    "flat_line": "one value all day on {count:,} of its days, the first on {timestamp:%F} at {value} kWh",
+    "spike": "{count:,} far above its other days, the largest {value} kWh at {timestamp:%F %H:%M}",
+    "level_shift": "use changes to {value} times its earlier level on {timestamp:%F} and stays there",
+    "negative": "{count:,} below zero, the lowest {value} kWh at {timestamp:%F %H:%M}",
 }
 CODES = pl.Enum(list(_EVIDENCE))
 
 
+class _Found(NamedTuple):
+    """One code's evidence, for the meters that have it. `interval` is -1 and `value` NaN where they do not apply."""
+
+    meter: Ints
+    number: Ints
+    interval: Ints
+    value: Floats
+
+
 def findings(shard: CleanShard) -> pl.DataFrame:
     """A row per meter and `code`, with a `count`, a local `timestamp` and a `value`, as `evidence` explains them."""
-    raw, grid = shard.raw, shard.grid
-    kwh, day_firsts = raw.kwh, grid.day_starts[:-1]
-
-    def found(code: str, count: Ints, where: Ints | None = None, value: Floats | None = None) -> pl.DataFrame:
-        meters = np.flatnonzero(count)
-        blank = pl.Series([None] * len(meters), dtype=pl.Int64)
-        return pl.DataFrame(
-            {
-                "meter_id": raw.meter_ids.gather(meters),
-                "code": pl.Series([code] * len(meters), dtype=CODES),
-                "count": pl.Series(count[meters], dtype=pl.Int64),
-                "timestamp": grid.timestamps.gather(blank if where is None else where[meters]),
-                "value": pl.Series(blank if value is None else value[meters]).cast(pl.Float64),
-            }
-        )
-
-    def at(code: str, count: Ints, where: Ints) -> pl.DataFrame:
-        return found(code, count, where, kwh[np.arange(len(kwh)), where])
-
-    read = ~np.isnan(kwh)
-    missing = _between_readings(read) & ~read
-    spike, negative = shard.state == SPIKE, kwh < 0
-    read_per_day = np.add.reduceat(read, day_firsts, axis=1, dtype=np.int32)
-    lowest_kwh, highest_kwh = (extreme.reduceat(kwh, day_firsts, axis=1) for extreme in (np.fmin, np.fmax))
-    steady = (lowest_kwh == highest_kwh) & (2 * read_per_day >= grid.slots_per_day)
-    zero, flat = steady & (highest_kwh == 0), steady & (highest_kwh != 0)
-    first_flat = flat.argmax(1)
+    raw, kwh = shard.raw, shard.raw.kwh
+    day_firsts = raw.grid.day_starts[:-1]
+    # Most meters have no fault, so each search starts with a cheap test of which may.
+    holed = np.flatnonzero(shard.counts["read"].to_numpy() < raw.grid.length)
+    spiked = np.flatnonzero(shard.counts["spikes"].to_numpy())
+    estimated = np.flatnonzero(raw.estimated.any(1))
+    negative = np.flatnonzero(np.fmin.reduce(kwh, axis=1) < 0)
+    read = ~np.isnan(kwh[holed])
+    steady, steady_kwh = _steady_days(shard)
     shift_day, shift_ratio = _level_shifts(shard)
-    return pl.concat(
-        [
-            found("gap", missing.sum(1), missing.argmax(1)),
-            found("zero_days", zero.sum(1), day_firsts[zero.argmax(1)]),
-            found("duplicates", raw.meters["duplicates"].to_numpy()),
-            found("conflicts", raw.meters["conflicts"].to_numpy()),
-            found("estimates", raw.estimated.sum(1), raw.estimated.argmax(1)),
-            found("flat_line", flat.sum(1), day_firsts[first_flat], highest_kwh[np.arange(len(kwh)), first_flat]),
-            at("spike", spike.sum(1), np.where(spike, np.abs(kwh), 0).argmax(1)),
-            found("level_shift", (shift_ratio != 1).astype(int), day_firsts[shift_day], shift_ratio),
-            at("negative", negative.sum(1), np.where(negative, kwh, 0).argmin(1)),
-        ]
-    ).sort("meter_id", "code")
+    shifted = np.flatnonzero(shift_ratio != 1)
+    found = {
+        "gap": _first(holed, _between_readings(read) & ~read),
+        "zero_days": _first(steady, steady_kwh == 0, day_firsts),
+        "duplicates": _counted(raw.meters["duplicates"]),
+        "conflicts": _counted(raw.meters["conflicts"]),
+        "estimates": _first(estimated, raw.estimated[estimated]),
+        "flat_line": _first(steady, abs(steady_kwh) > 0, day_firsts, steady_kwh),
+        "spike": _largest(spiked, shard.state[spiked] == SPIKE, kwh[spiked]),
+        "level_shift": _Found(shifted, np.ones_like(shifted), day_firsts[shift_day[shifted]], shift_ratio[shifted]),
+        "negative": _largest(negative, kwh[negative] < 0, kwh[negative]),
+    }
+    code = np.repeat(np.arange(len(found)), [len(part.meter) for part in found.values()])
+    meter, number, interval, value = map(np.concatenate, zip(*found.values(), strict=True))
+    rows = np.lexsort((code, meter))
+    rows = rows[number[rows] > 0]
+    return pl.DataFrame(
+        {
+            "meter_id": raw.meter_ids.gather(meter[rows]),
+            "code": pl.Series(list(found), dtype=CODES).gather(code[rows]),
+            "count": number[rows],
+            "timestamp": raw.grid.timestamps.gather(interval[rows]).scatter(np.flatnonzero(interval[rows] < 0), None),
+            "value": pl.Series(value[rows], nan_to_null=True),
+        }
+    )
 
 
 def evidence(finding: Mapping[str, Any]) -> str:
     """One row of `findings` in words."""
-    return _EVIDENCE[finding["code"]].format_map(finding)
+    value = np.format_float_positional(finding["value"] or 0, precision=3, fractional=False, trim="-")
+    return _EVIDENCE[finding["code"]].format_map({**finding, "value": value})
+
+
+def _counted(counts: pl.Series) -> _Found:
+    meters = np.flatnonzero(counts.to_numpy())
+    return _Found(meters, counts.to_numpy()[meters], np.full(len(meters), -1), np.full(len(meters), np.nan))
+
+
+def _first(meters: Ints, marked: Bools, intervals: Ints | None = None, values: Floats | None = None) -> _Found:
+    """`intervals` says where each column of `marked` starts, if the columns are not intervals themselves."""
+    first = marked.argmax(1)
+    value = np.full(len(meters), np.nan) if values is None else values[np.arange(len(meters)), first]
+    return _Found(meters, marked.sum(1), first if intervals is None else intervals[first], value)
+
+
+def _largest(meters: Ints, marked: Bools, kwh: Floats) -> _Found:
+    largest = np.where(marked, np.abs(kwh), 0).argmax(1)
+    return _Found(meters, marked.sum(1), largest, kwh[np.arange(len(meters)), largest])
+
+
+def _steady_days(shard: CleanShard) -> tuple[Ints, Floats]:
+    """The meters with a day that was mostly read and never changed, and each day's value, or NaN where it changed."""
+    kwh, grid = shard.raw.kwh, shard.grid
+    day_firsts = grid.day_starts[:-1]
+    changes = np.zeros(kwh.shape, bool)
+    np.logical_or(kwh[:, 1:] < kwh[:, :-1], kwh[:, 1:] > kwh[:, :-1], out=changes[:, 1:])
+    changes[:, day_firsts] = False
+    meters = np.flatnonzero(~np.logical_or.reduceat(changes, day_firsts, axis=1).all(1))
+    kwh = kwh[meters]
+    read = np.add.reduceat(~np.isnan(kwh), day_firsts, axis=1, dtype=np.int32)
+    lowest_kwh, highest_kwh = (extreme.reduceat(kwh, day_firsts, axis=1) for extreme in (np.fmin, np.fmax))
+    return meters, np.where((lowest_kwh == highest_kwh) & (2 * read >= grid.slots_per_day), highest_kwh, np.nan)
 
 
 def _between_readings(read: Bools) -> Bools:
