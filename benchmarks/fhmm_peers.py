@@ -16,7 +16,7 @@ def afamap(means, transitions, observed, noise_std, difference_model=True):
 
     The other variables are the residuals of the sum, which keeps the quadratic term diagonal.
     """
-    (chains, states, channels), steps = means.shape, len(observed)
+    (chains, states, _), steps = means.shape, len(observed)
     chain, origin, target = np.nonzero(transitions)
     moves, changes = np.arange(len(chain)), origin != target
 

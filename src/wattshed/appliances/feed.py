@@ -88,7 +88,7 @@ class _LineParser:
             raise ValueError("the time has no offset, so it needs --tz")
         # When the clocks go back, a time well before the latest belongs to the hour's second pass.
         first_s, second_s = (when.replace(tzinfo=self._zone, fold=fold).timestamp() for fold in (0, 1))
-        return min(first_s, second_s, key=lambda time_s: abs(time_s - self._latest_s))
+        return first_s if self._latest_s - first_s < (second_s - first_s) / 2 else second_s
 
 
 def _number(value: Any) -> float:

@@ -30,6 +30,7 @@ _RATE_TOLERANCE = 2.1
 _DIRECTION_WEIGHT, _STATE_WEIGHT, _STEP_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.3, 0.3, 0.12
 # A state's rarity is paid for once, on entering it, while dividing by it would reward every event spent there.
 _STATE_PRIOR_POWER = 0.5
+_RUNS_FOR_HALF_TRUST = 12
 _LEVEL_NOISE_W, _STEP_NOISE_W = 20.0, 10.0
 _UNMODELLED_LEVEL_SHARE, _UNMODELLED_STEP_SHARE = 0.99, 0.7
 _BEAM_WIDTH, _MOST_CHANGES, _MARGIN = 32, 3, 10.0
@@ -137,17 +138,15 @@ class Appliance:
         level = np.array([float(power_w)])
         return cls(name, level, zero[0], np.full((1, 2), level), one[0], one, zero, zero, zero, description=description)
 
-    def scores(self, features: Floats) -> Floats:
+    def scores(self, features: Floats, direction_weight: float = 1, state_weight: float = 1) -> Floats:
         """C: (events, states, states) log likelihoods of each transition."""
         states = np.arange(len(self.power_w))
         scores = np.zeros((len(features), len(states), len(states)))
         if self.direction_head:
             by_direction = self.direction_head.log_likelihoods(features, DIRECTIONS)
-            scores += _DIRECTION_WEIGHT * by_direction[:, directions(states[:, None], states)]
+            scores += direction_weight * by_direction[:, directions(states[:, None], states)]
         if self.state_head:
-            scores += (
-                _STATE_WEIGHT * self.state_head.log_likelihoods(features, len(states), _STATE_PRIOR_POWER)[:, None]
-            )
+            scores += state_weight * self.state_head.log_likelihoods(features, len(states), _STATE_PRIOR_POWER)[:, None]
         return scores
 
     def watts(self, states: Ints, features: Floats, history: Floats) -> Floats:
@@ -183,10 +182,7 @@ class ApplianceModel:
     def hmm(self) -> FactorialHMM:
         """Its channels are those of `observed`."""
         paper = self.design.preset == "paper"
-        residuals = [
-            Residual(self.other_w, _UNMODELLED_LEVEL_SHARE),
-            Residual(self.other_step_w, _UNMODELLED_STEP_SHARE, signed=True),
-        ]
+        residuals = [Residual(self.other_w, _UNMODELLED_LEVEL_SHARE), self._other_steps]
         step_weight = _STEP_WEIGHT if any(a.direction_head for a in self.appliances) else 1.0
         estimator = Laplace(residuals, weight=[1.0, 0.0] if paper else [_LEVEL_WEIGHT, step_weight])
 
@@ -214,6 +210,31 @@ class ApplianceModel:
         if self.design.preset == "paper":
             return self.hmm.search("paper", beam_width=_BEAM_WIDTH)
         return self.hmm.search(beam_width=_BEAM_WIDTH, max_changes=_MOST_CHANGES, margin=_MARGIN)
+
+    def scores(self, features: Floats, step_w: Floats) -> Floats:
+        """C for every appliance, padded for the search.
+
+        Trees that saw few runs miss new ones, so the fewer they saw, the more the size of the step counts instead.
+        """
+        if self.design.preset == "paper":
+            return self.hmm.pad_scores([appliance.scores(features) for appliance in self.appliances])
+        step_w = np.nan_to_num(step_w)[:, None, None]
+        unmodelled = self._other_steps.log_density(step_w)
+        parts = []
+        for appliance in self.appliances:
+            scores = appliance.scores(features, _DIRECTION_WEIGHT, _STATE_WEIGHT)
+            if appliance.direction_head:
+                doubt = _RUNS_FOR_HALF_TRUST / (appliance.runs + _RUNS_FOR_HALF_TRUST)
+                std_w = np.hypot(appliance.step_std_w, _STEP_NOISE_W)
+                fit = np.log(1 - _UNMODELLED_STEP_SHARE) + Laplace.log_density(step_w - appliance.step_w, std_w)
+                by_size = (1 - _STEP_WEIGHT) * np.maximum(fit - unmodelled, 0) * (1 - np.eye(len(std_w)))
+                scores += doubt * (by_size - scores)
+            parts.append(scores)
+        return self.hmm.pad_scores(parts)
+
+    @property
+    def _other_steps(self) -> Residual:
+        return Residual(self.other_step_w, _UNMODELLED_STEP_SHARE, signed=True)
 
     def span_watts(self, spans: Spans, features: Floats, states: Ints, history: StateHistory) -> Floats:
         """(events, appliances) from decoded states."""

@@ -87,7 +87,7 @@ class Tracker:
         start = max(first - MOST_NEIGHBOURS - 1, 0)
         near, events = rows(spans, slice(start, stop + MOST_NEIGHBOURS + 1)), slice(first - start, stop - start)
         features = self._design.features(near, events.start, events.stop)
-        scores = self._model.hmm.pad_scores([appliance.scores(features) for appliance in self._model.appliances])
+        scores = self._model.scores(features, near.step_w[events])
         self._search.advance(
             observed(near)[events], scores, near.start_s[events], np.flatnonzero(near.after_gap[events])
         )

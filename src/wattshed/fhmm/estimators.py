@@ -29,6 +29,14 @@ class Residual:
         if not (0 < self.scale < math.inf and 0 < self.share < 1):
             raise InputError(f"A residual needs a scale above 0 and a share between 0 and 1, but got {self}.")
 
+    @property
+    def peak_log(self) -> float:
+        return math.log(self.share / self.scale / (1 + self.signed))
+
+    def log_density(self, miss: Floats) -> Floats:
+        """Its share included."""
+        return np.where((miss > 0) | self.signed, self.peak_log - 2 * np.log1p(np.abs(miss) / self.scale), -np.inf)
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -54,9 +62,7 @@ class Noise:
             noise_variance=noise_std**2,
             weight=weight,
             peak_log=np.log(noise_share * self.standard_peak / noise_std),
-            residual_peak_log=np.array(
-                [math.log(r.share / r.scale / (1 + r.signed)) if r else -math.inf for r in residuals]
-            ),
+            residual_peak_log=np.array([r.peak_log if r else -math.inf for r in residuals]),
             residual_scale=np.array([r.scale if r else 1.0 for r in residuals], float),
             residual_signed=np.array([bool(r and r.signed) for r in residuals]),
         )
@@ -74,6 +80,10 @@ class Laplace(Noise):
 
     family = kernels.LAPLACE
     standard_peak = 1 / math.sqrt(2)
+
+    @classmethod
+    def log_density(cls, miss: Floats, std: Floats) -> Floats:
+        return np.asarray(np.log(cls.standard_peak / std) - math.sqrt(2) * np.abs(miss) / std)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,171 @@
+import json
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.tree import DecisionTreeClassifier
+
+from wattshed import InputError, disaggregate, learn, score
+from wattshed.appliances import accounts, series
+from wattshed.appliances.model import Plugins
+from wattshed.appliances.storage import load_model
+from wattshed.jobs.learn import Learned
+from wattshed.simulation.home import simulate_home
+
+FORMAT_1_MODEL = Path(__file__).with_name("format_1.model")
+
+
+def error_of(model, home):
+    return score(disaggregate(home["timestamp", "mains"], model=model).appliances, home).overall.errors.normalised_error
+
+
+def test_the_commands_learn_split_and_score(command, training, later, tmp_path):
+    training.write_csv(tmp_path / "home.csv")
+    later.write_csv(tmp_path / "later.csv")
+    assert "kettle" in command("learn", tmp_path / "home.csv", "--out", tmp_path / "m").out
+    assert command("rename", tmp_path / "m", "kettle", "<b>tea").status == 0
+    run = command("disaggregate", tmp_path / "later.csv", "--model", tmp_path / "m", "--out", tmp_path / "out")
+    assert run.status == 0
+    written = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert written == ["appliances.csv", "energy.csv", "events.csv", "report.html"]
+    assert "<b>tea" not in (tmp_path / "out" / "report.html").read_text()
+
+    by_name = json.loads(command("score", tmp_path / "out", tmp_path / "later.csv", "--json").out)
+    assert by_name["unscored"] == ["kettle"]
+    assert by_name["overall"]["errors"]["normalised_error"] < 0.15
+    assert by_name["overall"]["always_zero"]["normalised_error"] == 1
+    assert "kettle = <b>tea" in command("score", tmp_path / "out", tmp_path / "later.csv", "--match").out
+
+
+def test_the_tables_agree_with_the_mains_and_with_each_other(model, later):
+    result = disaggregate(later, model=model, tz="Asia/Kolkata")
+    watts = result.appliances.drop("timestamp").to_numpy()
+    assert result.appliances["timestamp"].equals(later["timestamp"])
+    assert watts.min() >= 0
+    np.testing.assert_allclose(watts.sum(1), later["mains"], atol=0.01)
+    assert result.energy["kwh"].sum() == pytest.approx(later["mains"].sum() / 120_000, rel=1e-5)
+    assert result.energy.filter(appliance="fridge")["hours"].to_list() == [18.5, 24, 24, 5.5]
+    starts = ((later["kettle"] > 0).cast(int).diff() == 1).sum()
+    assert len(result.events.filter(appliance="kettle", change="on")) == pytest.approx(starts, abs=1)
+
+
+def test_blocks_and_spilling_leave_the_result_alone(model, later, monkeypatch):
+    whole = disaggregate(later, model=model)
+    monkeypatch.setattr(series, "_BLOCK_ROWS", 777)
+    monkeypatch.setattr(accounts, "_MEMORY_BYTES", 0)
+    pieces = disaggregate(later, model=model)
+    for table in "appliances", "events", "energy":
+        assert_frame_equal(getattr(whole, table), getattr(pieces, table))
+
+
+def test_it_learns_through_jitter_gaps_disorder_and_a_sparse_late_submeter(training, later):
+    rng = np.random.default_rng(0)
+    messy = training.with_columns(
+        pl.col("timestamp") + pl.Series(rng.integers(0, 4000, len(training))).cast(pl.Duration("ms")),
+        pl.col("kettle").shift(1),
+        pl.when(pl.int_range(pl.len()) % 2 == 0).then("fridge"),
+    ).filter(pl.col("timestamp").dt.hour() != 3, rng.random(len(training)) > 0.02)
+    assert error_of(learn(messy.sample(fraction=1, shuffle=True, seed=0)).model, later) < 0.2
+
+
+def test_several_homes_pool_their_submeters_at_the_slowest_rate(training, later):
+    faster = simulate_home(days=2, step_s=10, seed=1).select("timestamp", "mains", "fridge", "water_heater")
+    model = learn([training, faster]).model
+    assert (model.names, model.design.step_s) == (["fridge", "kettle", "dishwasher", "water_heater"], 30)
+    assert error_of(model, later) < 0.2
+
+
+def test_what_cannot_be_learned_is_named(training, caplog):
+    stranger = simulate_home(days=9, step_s=30, seed=5)["water_heater"]
+    unlearnable = {"router": pl.lit(9.0), "empty": pl.lit(None, pl.Float64), "next_door": stranger}
+    model = learn(training.select("timestamp", "mains", "kettle", **unlearnable)).model
+    assert [appliance.power_w.tolist() for appliance in model.appliances[1:]] == [[9], [0], [0]]
+    assert [name for name in model.names if f"Could not learn {name}" in caplog.text] == list(unlearnable)
+
+
+def test_the_paper_preset_beats_zero_and_the_default_beats_it(model, training, later):
+    assert error_of(model, later) < error_of(learn(training, preset="paper").model, later) < 1
+
+
+def test_each_part_can_be_swapped(training, later, tmp_path):
+    used = set()
+
+    def noting(name, function):
+        return lambda *arguments: used.add(name) or function(*arguments)
+
+    plugins = Plugins(
+        detector=noting("detector", lambda mains: 1 + np.flatnonzero(np.abs(np.diff(mains.power_w)) > 40)),
+        features=noting("features", lambda spans: spans.start_s % 86400),
+        classifier=noting("C", lambda *rows: DecisionTreeClassifier(min_samples_leaf=3, random_state=0).fit(*rows)),
+        estimator=noting("J", lambda batch: -np.maximum(batch.expected[:, 0] - batch.observed[0], 0) / 100),
+    )
+    learned = learn(training.drop("dishwasher"), plugins=plugins)
+    assert error_of(learned.model, later[:2880]) < 0.4
+    assert used == {"detector", "features", "C", "J"}
+    with pytest.raises(InputError, match="plug-ins"):
+        learned.save(tmp_path / "m")
+
+
+def test_models_depend_on_data_and_seed_alone(model, training, later, tmp_path, monkeypatch):
+    Learned(model).save(tmp_path / "a")
+    monkeypatch.setenv("WATTSHED_THREADS", "3")
+    learn(training).save(tmp_path / "b")
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert_frame_equal(*(disaggregate(later, model=source).appliances for source in (model, tmp_path / "a")))
+
+
+def test_a_model_of_format_1_still_loads_and_works(later):
+    assert error_of(FORMAT_1_MODEL, later) < 0.1
+
+
+def test_a_model_whose_trees_point_outside_themselves_is_refused(model, tmp_path):
+    fridge = model.appliances[0]
+    broken = replace(fridge, refiner=fridge.refiner._replace(children=fridge.refiner.children + 1))
+    Learned(replace(model, appliances=(broken,))).save(tmp_path / "m")
+    with pytest.raises(InputError, match="damaged"):
+        load_model(tmp_path / "m")
+
+
+@pytest.mark.parametrize("readings", [1, 2, 50])
+def test_very_short_mains_still_give_a_report(model, later, readings, tmp_path):
+    result = disaggregate(later[:readings], model=model)
+    assert len(result.appliances) == readings
+    assert len(result.save(tmp_path)) == 4
+
+
+def test_exports_go_to_other(model, later, tmp_path):
+    result = disaggregate(later.with_columns(pl.col("mains") - 5000), model=model)
+    assert result.appliances.drop("timestamp", "other").to_numpy().min() == 0
+    assert "exported" in result.summary()
+    result.save(tmp_path)
+
+
+def test_unsuitable_input_is_refused_with_the_reason(model, training, later, tmp_path):
+    later.gather_every(10).write_parquet(tmp_path / "slow.parquet")
+    needs_reactive = replace(model, design=replace(model.design, reactive=True))
+    next_year = later.with_columns(pl.col("timestamp") + timedelta(days=365))
+    refusals = {
+        "slow.* every 300 s.* learned at 30 s": lambda: disaggregate(tmp_path / "slow.parquet", model=model),
+        "no mains_reactive": lambda: disaggregate(later, model=needs_reactive),
+        "every 300 s": lambda: learn(tmp_path / "slow.parquet"),
+        "no sub-meters": lambda: learn(training["timestamp", "mains"]),
+        "No appliance could be learned": lambda: learn(training[:20]),
+        "--lookahead": lambda: learn(training, lookahead="soon"),
+        "--step": lambda: learn(training, step="1s"),
+        "name is taken": lambda: model.renamed({"kettle": "fridge"}),
+        "no minute in common": lambda: score(later, next_year),
+        "no appliance in common": lambda: score(later.drop("fridge", "kettle"), later.drop("dishwasher")),
+    }
+    for message, attempt in refusals.items():
+        with pytest.raises(InputError, match=message):
+            attempt()
+
+
+def test_a_simulated_home_is_more_than_its_submeters_and_the_same_at_any_rate():
+    fine, coarse = simulate_home(days=2, step_s=5), simulate_home(days=2, step_s=60)
+    assert (fine["mains"] - fine[:, 3:].sum_horizontal()).min() > 0
+    np.testing.assert_allclose(fine["kettle"].to_numpy().reshape(-1, 12).mean(1), coarse["kettle"], atol=0.1)

@@ -1,0 +1,92 @@
+import io
+import json
+import tracemalloc
+from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from wattshed import InputError, disaggregate, learn
+from wattshed.appliances.feed import arrivals
+from wattshed.appliances.live import LiveDisaggregator
+from wattshed.jobs.learn import Learned
+from wattshed.simulation.home import simulate_home
+
+
+@pytest.fixture
+def piped(command, quick_model, tmp_path, monkeypatch):
+    def run(text):
+        Learned(quick_model).save(tmp_path / "m")
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return command("disaggregate", "-", "--model", tmp_path / "m")
+
+    return run
+
+
+@pytest.mark.parametrize(("step_s", "lookahead"), [(30, "3h"), (30, "0s"), (1, "2min")])
+def test_any_pieces_give_the_answer_of_the_whole_file(step_s, lookahead):
+    home = simulate_home(days=2, step_s=step_s).select("timestamp", "mains", "mains_reactive", "fridge", "kettle")
+    model, later = learn(home, lookahead=lookahead).model, home.filter(pl.col("timestamp").dt.hour() != 12)
+    live, cuts = LiveDisaggregator(model), np.sort(np.random.default_rng(0).integers(0, len(later), 150))
+    updates = [live.push(*later[first:stop, :3]) for first, stop in pairwise([0, *cuts, len(later)])] + [live.finish()]
+    whole = disaggregate(later, model=model)
+    assert_frame_equal(pl.concat(update.appliances for update in updates), whole.appliances, check_exact=True)
+    assert_frame_equal(pl.concat(update.events for update in updates), whole.events, check_exact=True)
+
+
+def test_every_reading_is_answered_within_the_lag(quick_model, later):
+    live, answered = LiveDisaggregator(quick_model), 0
+    for pushed, (timestamp, mains) in enumerate(later[800:1300, :2].iter_rows(), 1):
+        answered += len(live.push(timestamp, mains).appliances)
+        assert pushed - answered <= 1 + 360 // 30
+
+
+def test_memory_stays_flat_over_a_year(model, later):
+    live = LiveDisaggregator(replace(model, appliances=model.appliances[:1]))
+    power_w, used_bytes = later["fridge"].to_numpy() + 100, []
+    for block in range(122):
+        if block == 110:
+            tracemalloc.start()
+        live.push(30.0 * (block * len(power_w) + np.arange(len(power_w))), power_w)
+        used_bytes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert used_bytes[-1] < used_bytes[112] + 50_000
+
+
+def test_a_refused_push_changes_nothing(quick_model):
+    live = LiveDisaggregator(quick_model)
+    live.push([0, 30], [100, np.nan])
+    bad = {"time order": (30, 1), "time zone": (datetime(2025, 1, 1), 1), "as many": ([60, 90], 1), "1970": (2e12, 1)}
+    for message, arguments in (bad | {"every 1 s": (60 + np.arange(50), np.ones(50))}).items():
+        with pytest.raises(InputError, match=message):
+            live.push(*arguments)
+    live.push(60, 100)
+    assert len(live.finish().appliances) == 2
+
+
+def test_lines_in_give_json_lines_out(piped, quick_model, later):
+    run = piped(later[:900].select("kettle", "mains", "timestamp").write_csv())
+    got, expected = pl.read_ndjson(run.out.encode()), disaggregate(later[:900], model=quick_model).appliances
+    assert got["timestamp"].str.to_datetime(time_zone="UTC").equals(expected["timestamp"])
+    np.testing.assert_allclose(got[:, 1:], expected[:, 1:], atol=0.11)
+
+
+def test_a_bad_line_is_named_and_loses_no_earlier_reading(piped):
+    run = piped('0,100\n\n{"timestamp": 30, "mains": 90}\n15,80\n60,unavailable\n90,lots\n120,100\n')
+    assert [sum(list(json.loads(line).values())[1:]) for line in run.out.splitlines()] == pytest.approx([100, 90])
+    assert run.status == 2
+    assert "Line 4 is out of time order" in run.err
+    assert "line 6" in run.err
+
+
+def test_clock_times_follow_the_repeated_autumn_hour():
+    lines = "".join(
+        f"2025-10-26 {clock},1\n" for clock in ["00:59", "01:00", "01:30", "01:59", "01:00", "01:30", "02:00"]
+    )
+    times_s = [row[0] for part in arrivals(io.BytesIO(lines.encode()), ZoneInfo("Europe/London")) for row in part]
+    assert (np.diff(times_s) / 60).tolist() == [1, 30, 29, 1, 30, 30]
