@@ -38,8 +38,36 @@ quiet = click.option(
     "--quiet", "-q", is_flag=True, expose_value=False, callback=silence, help="Show only warnings and errors."
 )
 
+
+def _columns_by_role(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+    columns: dict[str, list[str]] = {}
+    for role, equals, name in (item.partition("=") for item in given):
+        if not equals:
+            raise click.BadParameter(f"write it as ROLE=NAME, such as value={role}.")
+        columns.setdefault(role.strip().lower(), []).append(name)
+    return columns or None
+
+
 reading = together(
     click.option("--tz", metavar="ZONE", help="The meters' local time zone, such as Europe/London."),
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=_columns_by_role,
+        metavar="ROLE=NAME",
+        help="Name a column: meter, time, date, end, value, export, channel, mains...",
+    ),
+    click.option("--unit", metavar="UNIT", help="Of the values: kWh, Wh, MWh, kW, W or MW."),
+    click.option("--stamps", type=click.Choice(["start", "end"]), help="The side of its interval that a stamp marks."),
+    click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--interval-minutes", type=int, metavar="N", help="The length of every interval."),
+    click.option("--cumulative/--no-cumulative", default=None, help="Whether values are a running register."),
+    click.option("--stamp-tz", metavar="ZONE", help="The zone of stamps that give none, if not --tz."),
+    click.option("--meter-id", metavar="ID", help="For files that name no meter; may use {file} or {folder}."),
+    click.option("--repeats", type=click.Choice(["last", "sum"]), help="For a file's many values at one time."),
+    click.option("--layout", type=click.Path(), help="A TOML file of these reading options."),
 )
 fleet = together(
     reading,

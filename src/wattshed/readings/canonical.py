@@ -1,23 +1,31 @@
-"""One shard's raw rows to canonical readings: one per meter and interval, in time order."""
+"""One shard's raw rows to canonical readings: one per meter and interval, in time order, never overlapping."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.arrays import Bools, Ints
 from wattshed.core.errors import InputError
 from wattshed.core.jit import kernel
 from wattshed.readings.dealing import Keep, MeterRows, by_meter
-from wattshed.readings.raw import RawRows, read_only
+from wattshed.readings.folds import unfolded
+from wattshed.readings.intervals import steady_minutes
+from wattshed.readings.overlaps import Tally
+from wattshed.readings.raw import Column, Kind, RawRows, read_only
+from wattshed.readings.reconciling import CONVERSIONS, Names, reconciled
+from wattshed.readings.registers import looks_cumulative
 from wattshed.readings.scratch import Stored
 
-# This many equal steps in a row show an interval; fewer may be readings that happen to be missing.
-STEADY_STEPS = 12
 LONGEST_INTERVAL_MINUTES = 60
-
 RUN = np.dtype([("meter", np.int64), ("start_s", np.int64), ("minutes", np.int64), ("count", np.int64)])
+
+# Reconciling takes several times the room of its rows, so it has this many at a time.
+_RECONCILED_ROWS = 250_000
+_ROWS_TRIED_AS_REGISTER = 20_000
+_VALUES = ("kwh", "export_kwh", "estimated")
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Readings:
     def kept(self, keep: Keep) -> "Readings":
         return replace(self, runs=keep(self.runs[:]), values={name: keep(v[:]) for name, v in self.values.items()})
 
-    def table(self) -> pl.DataFrame:
+    def table(self, unread_export_kwh: float | None = 0.0) -> pl.DataFrame:
         """The canonical table."""
         runs = self.runs[:]
         run = np.repeat(np.arange(len(runs)), runs["count"])
@@ -46,53 +54,34 @@ class Readings:
             timestamp=pl.Series(start_us).cast(pl.Datetime("us", "UTC")),
             minutes=pl.Series(runs["minutes"][run], dtype=pl.Int32),
             kwh=values["kwh"].cast(pl.Float64),
-            export_kwh=pl.lit(values.get("export_kwh", 0.0)).cast(pl.Float64).fill_null(0.0),
+            export_kwh=pl.coalesce(pl.lit(values.get("export_kwh"), pl.Float64), unread_export_kwh),
             estimated=values.get("estimated", False),
         )
 
 
 def canonical_readings(parts: Sequence[MeterRows], source_names: Sequence[str]) -> Readings:
     shard, starts = by_meter(parts)
-    rows = _in_time_order(shard.rows, starts)
-    meter, stamp_s = read_only(rows["meter"]), read_only(rows["stamp_s"])
+    names, meters = Names(shard.meter_ids, source_names), len(shard.meter_ids)
+    rows = _in_time_order(unfolded(shard.rows), starts)
+    if (blank := np.isnan(rows["kwh"])).any():
+        rows = rows.where(~(blank & np.isnan(rows["export_kwh"])))
+        starts = np.searchsorted(rows["meter"], np.arange(meters + 1, dtype=np.uint32))
+    _refuse_doubtful(rows, names)
 
-    minutes = rows["minutes"].copy()
-    _infer_minutes(stamp_s, starts, minutes)
-    if not minutes.all():
-        known = minutes[minutes > 0]
-        steps = np.diff(stamp_s)[np.diff(meter) == 0] // 60
-        if not len(known) and not steps.any():
-            raise InputError(f"{source_names[rows['source'][0]]}: no meter has two readings, so no interval shows.")
-        minutes[minutes == 0] = np.bincount(known).argmax() if len(known) else steps[steps > 0].min()
-
-    values = {"kwh": rows["kwh"]}
-    if rows.columns["export_kwh"].ndim:
-        values["export_kwh"] = rows["export_kwh"]
-    if rows.columns["estimated"].any():
-        values["estimated"] = rows["estimated"]
-    duplicates, conflicts = np.zeros((2, len(shard.meter_ids)), np.int64)
-    repeated = (stamp_s[1:] == stamp_s[:-1]) & (meter[1:] == meter[:-1])
-    unread = np.isnan(values["kwh"])
-    if repeated.any() or unread.any():
-        chosen = {
-            name: _resolve_repeats(
-                meter, stamp_s, read_only(rows[name], np.float64), read_only(rows["estimated"]), duplicates, conflicts
-            )
-            for name in values.keys() - {"estimated"}
-        }
-        main = np.where(chosen["kwh"] >= 0, chosen["kwh"], chosen.get("export_kwh", -1))
-        read = main >= 0
-        values = {
-            name: column[np.where(chosen.get(name, main) >= 0, chosen.get(name, main), main)[read]]
-            for name, column in values.items()
-        }
-        meter, stamp_s, minutes = read_only(meter[main[read]]), read_only(stamp_s[main[read]]), minutes[main[read]]
-
-    firsts = np.flatnonzero(_starts_run(meter, stamp_s, minutes))
-    runs = np.empty(len(firsts), RUN)
-    runs["meter"], runs["start_s"], runs["minutes"] = meter[firsts], stamp_s[firsts], minutes[firsts]
-    runs["count"] = np.diff(firsts, append=len(meter))
-    return Readings(shard.meter_ids, duplicates, conflicts, runs, dict(values))
+    tally = Tally(np.zeros((meters, 2), np.int64), np.zeros((meters, 2), np.int64))
+    runs = _runs_if_canonical(rows, starts)
+    if runs is None:
+        cuts = np.unique(
+            [0, *starts[np.searchsorted(starts, range(0, len(rows), _RECONCILED_ROWS), "right") - 1], len(rows)]
+        )
+        done = [reconciled(rows.between(first, end), tally, names) for first, end in pairwise(cuts)]
+        rows = RawRows.concat(
+            [RawRows({n: part.columns[n] for n in ("meter", "stamp_s", "minutes", *_VALUES)}) for part in done]
+        )
+        runs = _runs(rows["meter"], rows["stamp_s"], rows["minutes"])
+    kept = {"kwh": True, "export_kwh": rows.columns["export_kwh"].ndim, "estimated": rows.columns["estimated"].any()}
+    values: dict[str, Stored] = {name: np.ascontiguousarray(rows[name]) for name in _VALUES if kept[name]}
+    return Readings(shard.meter_ids, tally.duplicates.max(1), tally.conflicts.max(1), runs, values)
 
 
 def _in_time_order(rows: RawRows, starts: Ints) -> RawRows:
@@ -107,59 +96,44 @@ def _in_time_order(rows: RawRows, starts: Ints) -> RawRows:
     return rows.take(keys.astype(np.uint32))
 
 
-@kernel()
-def _infer_minutes(stamp_s: Ints, starts: Ints, minutes: Ints) -> None:
-    """Where `minutes` is 0, set it to the step of the steady stretch that the row is in, or follows, or precedes."""
-    for group in range(len(starts) - 1):
-        first, end = starts[group], starts[group + 1]
-        steady_s, step_s, steps, stretch_start, done = 0, 0, 0, first, first
-        for row in range(first + 1, end):
-            gap_s = int(stamp_s[row] - stamp_s[row - 1])
-            if gap_s == 0:
-                continue
-            if gap_s != step_s:
-                step_s, steps, stretch_start = gap_s, 0, row - 1
-            steps += 1
-            if steps == STEADY_STEPS and step_s != steady_s:
-                if steady_s:
-                    for earlier in range(done, stretch_start):
-                        minutes[earlier] = minutes[earlier] or steady_s // 60
-                    done = stretch_start
-                steady_s = step_s
-        for row in range(done, end):
-            minutes[row] = minutes[row] or steady_s // 60
+def _refuse_doubtful(rows: RawRows, names: Names) -> None:
+    """Catch what a sample of a file can miss."""
+    if len(rows) and not names.meter_ids[int(rows["meter"][0])].strip():
+        raise InputError(f"{names.sources[rows['source'][0]]}: some readings have a blank meter id. Fill it in.")
+    first = rows.between(0, _ROWS_TRIED_AS_REGISTER)
+    first = first.where(~first.are(Kind.REGISTER | Kind.NOT_REGISTER | Kind.POWER) & ~np.isnan(first["kwh"]))
+    if looks_cumulative(first["meter"], first["stamp_s"], first["kwh"], named=False):
+        raise InputError(
+            f"{names.of(first, 0)} has values that only rise, as a running register's do. "
+            "Give --cumulative if they are, or --no-cumulative if each is one interval's energy."
+        )
+
+
+def _runs_if_canonical(rows: RawRows, starts: Ints) -> Column | None:
+    """The short way: nothing is to be converted, and every reading starts on a minute, after the last has ended."""
+    if len(rows) and (rows.any_is(CONVERSIONS) or rows.varies("channel")):
+        return None
+    runs = _runs(rows["meter"], rows["stamp_s"], steady_minutes(rows["stamp_s"], starts, rows.columns["minutes"]))
+    end_s = runs["start_s"] + 60 * runs["minutes"] * runs["count"]
+    overlap = (runs["start_s"][1:] < end_s[:-1]) & (runs["meter"][1:] == runs["meter"][:-1])
+    return None if overlap.any() or (runs["start_s"] % 60).any() or not runs["minutes"].all() else runs
+
+
+def _runs(meter: Ints, stamp_s: Ints, minutes: Ints) -> Column:
+    begins = np.ones(len(meter), np.bool_)
+    _mark_runs(read_only(meter, np.uint32), read_only(stamp_s, np.uint32), read_only(minutes, np.int32), begins)
+    firsts = np.flatnonzero(begins)
+    runs = np.empty(len(firsts), RUN)
+    runs["meter"], runs["start_s"], runs["minutes"] = meter[firsts], stamp_s[firsts], minutes[firsts]
+    runs["count"] = np.diff(firsts, append=len(meter))
+    return runs
 
 
 @kernel()
-def _resolve_repeats(
-    meter: Ints, stamp_s: Ints, energy_kwh: Floats, estimated: Bools, duplicates: Ints, conflicts: Ints
-) -> Ints:
-    """For the first row of each meter and time, the row that wins, else -1: actual over estimated, then the later."""
-    chosen = np.full(len(meter), -1, np.int64)
-    first = 0
-    for row in range(len(meter)):
-        if meter[row] != meter[first] or stamp_s[row] != stamp_s[first]:
-            first = row
-        if np.isnan(energy_kwh[row]):
-            continue
-        rival = chosen[first]
-        if rival >= 0:
-            if energy_kwh[row] == energy_kwh[rival]:
-                duplicates[meter[row]] += 1
-            else:
-                conflicts[meter[row]] += 1
-        if rival < 0 or estimated[rival] or not estimated[row]:
-            chosen[first] = row
-    return chosen
-
-
-@kernel()
-def _starts_run(meter: Ints, stamp_s: Ints, minutes: Ints) -> Bools:
-    starts = np.ones(len(meter), np.bool_)
+def _mark_runs(meter: Ints, stamp_s: Ints, minutes: Ints, begins: Bools) -> None:
     for row in range(1, len(meter)):
-        starts[row] = (
+        begins[row] = (
             (meter[row] != meter[row - 1])
             | (minutes[row] != minutes[row - 1])
             | (stamp_s[row] != stamp_s[row - 1] + 60 * minutes[row])
         )
-    return starts

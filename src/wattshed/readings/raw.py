@@ -2,23 +2,45 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wattshed.core.arrays import Ints
+from wattshed.core.arrays import Bools, Ints
 from wattshed.core.errors import InputError
 from wattshed.core.jit import kernel
 
 Column = NDArray[Any]
 
+
+class Kind(IntFlag):
+    """What must be done to a reading once its meter's rows are together."""
+
+    END = 1
+    """The stamp marks the interval's end."""
+    POWER = 2
+    """The value is in kW."""
+    REGISTER = 4
+    """The value is a running total."""
+    NOT_REGISTER = 8
+    """The value is known not to be one, however it looks."""
+    KEEP_LAST = 16
+    SUM_REPEATS = 32
+
+
 # What an optional column of a batch means where it is absent or null.
 _DEFAULTS: dict[str, np.generic] = {
+    "kwh": np.float32("nan"),
     "export_kwh": np.float32("nan"),
     "minutes": np.int32(0),
     "estimated": np.False_,
+    "kind": np.uint8(0),
+    "fold_s": np.int16(0),
+    "channel": np.uint32(0),
+    "family": np.uint32(0),
 }
 _LAST_SECOND = 2**32 - 1
 
@@ -28,7 +50,9 @@ class RawRows:
     """Columns by name. One that is the same in every row is a 0-d array, and takes no room.
 
     `meter` indexes a list of ids kept elsewhere, `stamp_s` is in seconds since 1970 UTC, `source` is the index of
-    the file, `minutes` is 0 where the file does not say, and an energy that was not read is NaN.
+    the file, `minutes` is 0 where the file does not say, and an energy that was not read is NaN. `kind` holds `Kind`
+    flags, and `fold_s` marks a local time that comes twice. Different `channel`s of one `family` of files add up;
+    different families are rival accounts of the same energy.
     """
 
     columns: Mapping[str, Column]
@@ -54,14 +78,17 @@ class RawRows:
                 "outside 1970 to 2105. Correct or remove that row."
             )
         columns = {"meter": meter, "stamp_s": stamp_s.astype(np.uint32), "source": np.array(source, np.uint32)}
-        for name, default in {"kwh": np.float32("nan"), **_DEFAULTS}.items():
+        # A register's steps are small beside its value, so single precision would blur them.
+        exact = exact or ("kind" in batch and bool(batch["kind"][0] & Kind.REGISTER))
+        for name, default in _DEFAULTS.items():
             if name not in batch or batch[name].null_count() == len(batch):
                 columns[name] = np.array(default)
             elif default.dtype.kind == "f":
                 columns[name] = batch[name].cast(pl.Float64 if exact else pl.Float32).to_numpy()
+            elif (values := batch[name].fill_null(default.item())).min() == values.max():
+                columns[name] = np.array(values[0], default.dtype)
             else:
-                values = batch[name].fill_null(default.item()).to_numpy().astype(default.dtype, copy=False)
-                columns[name] = np.array(values[0]) if values.min() == values.max() else values
+                columns[name] = values.to_numpy().astype(default.dtype, copy=False)
         return cls(columns)
 
     @classmethod
@@ -79,6 +106,32 @@ class RawRows:
 
     def take(self, rows: Ints) -> "RawRows":
         return RawRows({name: column.take(rows) if column.ndim else column for name, column in self.columns.items()})
+
+    def where(self, chosen: Bools) -> "RawRows":
+        return self if chosen.all() else self.take(np.flatnonzero(chosen))
+
+    def between(self, first: int, end: int) -> "RawRows":
+        return RawRows({name: column[first:end] if column.ndim else column for name, column in self.columns.items()})
+
+    def varies(self, name: str) -> bool:
+        column = self.columns[name]
+        return bool(column.ndim and len(column) and column.min() != column.max())
+
+    def any_is(self, kind: Kind) -> bool:
+        return bool((self.columns["kind"] & kind.value).any())
+
+    def are(self, kind: Kind) -> Bools:
+        return np.broadcast_to(self.columns["kind"] & kind.value > 0, len(self))
+
+    def follows(self, *names: str) -> Bools:
+        """Which rows equal the one before in all these columns."""
+        same = np.arange(len(self)) > 0
+        for column in (self.columns[name] for name in names):
+            same[1:] &= column[1:] == column[:-1] if column.ndim else True
+        return same
+
+    def frame(self, *names: str) -> pl.DataFrame:
+        return pl.DataFrame({name: self[name] for name in names})
 
     def replace(self, **columns: Column) -> "RawRows":
         return RawRows({**self.columns, **columns})

@@ -1,0 +1,158 @@
+"""How files were understood, and what is odd about their readings."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.output import OutputFolder
+from wattshed.jobs.result import Result
+from wattshed.readings import home_quality, quality
+from wattshed.readings.canonical import Readings
+from wattshed.readings.cleaning import clean
+from wattshed.readings.files.pieces import Understanding
+from wattshed.readings.fleet import open_fleet
+from wattshed.readings.homes import holds_home, read_home
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.readings.shard import Shard
+from wattshed.report.wording import count, energy, listing
+
+_EXAMPLES_PER_CODE = 3
+_MOST_FILE_KINDS = 8
+_STAMPS = {"start": "the start of each interval", "end": "the end of each interval", "instant": "the moment of reading"}
+
+
+@dataclass(frozen=True, repr=False)
+class Check(Result):
+    files: Sequence[Understanding]
+    """One entry for each kind of file."""
+    findings: pl.DataFrame
+    """`meter_id` (for a home, the column), `code`, `count`, `timestamp` and `value`."""
+    meters: int | None
+    """None for a home."""
+    readings: int
+    interval_minutes: Sequence[float]
+    """The commonest first."""
+    start: datetime
+    end: datetime
+    tz: str
+    kwh: float
+    export_kwh: float = 0.0
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+    def summary(self) -> str:
+        lines = [line for files in self.files[:_MOST_FILE_KINDS] for line in (*_describe(files), "")]
+        if unlisted := self.files[_MOST_FILE_KINDS:]:
+            lines += [f"And {count(sum(len(files.files) for files in unlisted), 'more file')}; --json lists all.", ""]
+        whose = "one home" if self.meters is None else count(self.meters, "meter")
+        steps = listing([f"{m:g} min" if m >= 1 else f"{60 * m:.3g} s" for m in self.interval_minutes[:4]])
+        exported = f" and {energy(self.export_kwh)} exported" if self.export_kwh else ""
+        lines += [
+            f"{count(self.readings, 'reading')} of {whose}, every {steps}, with {energy(self.kwh)} drawn{exported}.",
+            f"They run from {self.start:%F %H:%M} to {self.end:%F %H:%M}, in {self.tz}.",
+            "",
+            "Findings:" if len(self.findings) else "No findings.",
+        ]
+        for (code,), found in self.findings.sort("code", maintain_order=True).group_by("code", maintain_order=True):
+            lines.append(f"  {code}" + ("" if self.meters is None else f": {count(len(found), 'meter')}"))
+            worst = found.sort("count", descending=True, maintain_order=True).head(_EXAMPLES_PER_CODE)
+            lines += [f"    {_printable(row['meter_id'])}: {self.evidence(row)}" for row in worst.iter_rows(named=True)]
+        return "\n".join(lines)
+
+    def evidence(self, finding: Mapping[str, Any]) -> str:
+        """One row of `findings` in words."""
+        return (home_quality if self.meters is None else quality).evidence(finding)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything, as JSON can hold it."""
+        findings = [
+            row | {"timestamp": row["timestamp"] and row["timestamp"].isoformat(), "evidence": self.evidence(row)}
+            for row in self.findings.fill_nan(None).iter_rows(named=True)
+        ]
+        plain = {name: value for name, value in vars(self).items() if name not in ("inputs", "findings")}
+        times = {"start": self.start.isoformat(), "end": self.end.isoformat()}
+        return plain | times | {"files": list(map(asdict, self.files)), "findings": findings}
+
+    def write(self, folder: OutputFolder) -> None:
+        folder.table("findings", self.findings, self.tz)
+        folder.json("check.json", self.as_dict())
+
+
+def check(sources: Sources, **options: Unpack[FleetOptions]) -> Check:
+    """Say how meter files, or one home's, are understood, and list what is odd about their readings."""
+    if holds_home(sources, options):
+        return _check_home(sources, options)
+    with open_fleet(sources, options) as fleet:
+        grid = fleet.grid
+        findings = pl.concat(fleet.map(_findings, "Checking")).sort("meter_id", "code")
+        kwh, export_kwh = np.sum(list(fleet.map_readings(_totals_kwh, "Adding up")), axis=0).tolist()
+        metered = Counter[int]()
+        for survey in fleet.surveys:
+            for (minutes, _), time in survey.metered_minutes.items():
+                metered[minutes] += time
+        return Check(
+            fleet.plan.understandings,
+            findings,
+            meters=len(fleet.meter_ids),
+            readings=fleet.readings,
+            interval_minutes=sorted(metered, key=lambda minutes: (-metered[minutes], minutes)),
+            start=grid.time_at(0),
+            end=grid.time_at(grid.length),
+            tz=grid.tz,
+            kwh=kwh,
+            export_kwh=export_kwh,
+            skipped=fleet.plan.skipped,
+            inputs=fleet.inputs,
+        )
+
+
+def _findings(shard: Shard) -> pl.DataFrame:
+    return quality.findings(clean(shard))
+
+
+def _totals_kwh(readings: Readings) -> list[float]:
+    values = readings.values
+    return [
+        float(np.nansum(values[name][:], dtype=np.float64)) if name in values else 0.0 for name in ("kwh", "export_kwh")
+    ]
+
+
+def _check_home(sources: Sources, options: FleetOptions) -> Check:
+    home = read_home(sources, options)
+    survey = home_quality.HomeSurvey.of(home)
+    return Check(
+        [home.understanding] if home.understanding else [],
+        survey.findings,
+        meters=None,
+        readings=survey.readings,
+        interval_minutes=[survey.step_s / 60],
+        start=survey.start,
+        end=survey.end,
+        tz=home.tz,
+        kwh=survey.kwh,
+        export_kwh=survey.export_kwh,
+        inputs=home.inputs,
+    )
+
+
+def _describe(files: Understanding) -> Iterator[str]:
+    first, *others = files.files
+    layout = f" ({files.layout})" if files.layout else ""
+    yield f"{_printable(first)}{f' and {len(others):,} like it' if others else ''}: {files.format}{layout}"
+    facts = {
+        **files.columns,
+        "read as": files.unit,
+        "stamps": f"mark {_STAMPS[files.stamps]}" + (f", {files.dates}" if files.dates else ""),
+        "their zone": files.stamp_zone,
+    }
+    for label, text in facts.items():
+        yield f"  {label:<11}{_printable(text)}"
+
+
+def _printable(text: str) -> str:
+    """Keeps a file's own text from steering the terminal."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,148 @@
+"""Any input to the canonical table."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import polars as pl
+
+from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder, PathLike, staged_file, staged_folder
+from wattshed.core.tables import TableFormat, unescape_formulas, write_table
+from wattshed.jobs.result import Result
+from wattshed.readings.canonical import Readings
+from wattshed.readings.fleet import Fleet, open_fleet
+from wattshed.readings.homes import holds_home, read_home
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.report.wording import count
+
+_FORMATS: dict[str, TableFormat] = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+_OTHER_FORMATS = (".xlsx", ".xls", ".json", ".txt", ".tsv", ".gz", ".zip", ".xml", ".feather", ".arrow")
+_ROW_GROUP_ROWS = 250_000
+
+
+@dataclass(frozen=True, repr=False)
+class Conversion(Result):
+    readings: pl.LazyFrame
+    """The canonical table, or a home's; `.collect()` loads it."""
+    rows: int
+    meters: int | None
+    """None for a home."""
+    written: tuple[Path, ...] = ()
+    tz: str = "UTC"
+
+    def summary(self) -> str:
+        what = f"{count(self.rows, 'reading')} of {'one home' if self.meters is None else count(self.meters, 'meter')}"
+        if len(self.written) > 1:
+            return f"Wrote {what} to {count(len(self.written), 'monthly file')} in {self.written[0].parent}"
+        return f"Wrote {what} to {self.written[0]}" if self.written else f"Read {what}"
+
+    def write(self, folder: OutputFolder) -> None:
+        folder.table("readings", self.readings, self.tz)
+
+
+def convert(sources: Sources, out: PathLike | None = None, **options: Unpack[FleetOptions]) -> Conversion:
+    """Read meter files, or one home's, into the canonical table.
+
+    `out` is a `.parquet` or `.csv` file, or a folder of monthly Parquet files to which the readings are added; either
+    is written in bounded memory. Without `out`, the table is held in memory.
+    """
+    target = None if out is None else Path(out)
+    if target and target.suffix.lower() in _OTHER_FORMATS and not target.is_dir():
+        raise InputError(f"--out {out} is not a format that is written. End it in .parquet or .csv, or give a folder.")
+    format = _FORMATS.get(target.suffix.lower()) if target and not target.is_dir() else None
+    if holds_home(sources, options):
+        return _convert_home(sources, target, format, options)
+    with open_fleet(sources, options, exact=True) as fleet:
+        done = partial(Conversion, rows=fleet.readings, meters=len(fleet.meter_ids), inputs=fleet.inputs)
+        if target is None:
+            return done(pl.concat(_tables(fleet)).lazy(), tz=fleet.plan.tz if options.get("tz") else "UTC")
+        if format is None:
+            written = _add_to_folder(fleet, target, options)
+            return done(pl.scan_parquet(written, glob=False), written=tuple(written))
+        with staged_file(target, fleet.inputs) as path:
+            if format == "csv":
+                _write_csv(_tables(fleet), path, fleet.plan.tz)
+            else:
+                _write_parquet((path, table) for table in _tables(fleet))
+        return done(_scan(target, format), written=(target,))
+
+
+def _convert_home(
+    sources: Sources, target: Path | None, format: TableFormat | None, options: FleetOptions
+) -> Conversion:
+    home = read_home(sources, options)
+    rows = home.table.select(pl.len()).collect(engine="streaming").item()
+    if target is None:
+        return Conversion(home.table, rows, None, tz=home.tz, inputs=home.inputs)
+    if format is None:
+        raise InputError(
+            f"A home is converted to one file, but --out {target} is a folder. End it in .parquet or .csv."
+        )
+    with staged_file(target, home.inputs) as path:
+        write_table(home.table, path, format, home.tz)
+    return Conversion(home.table, rows, None, (target,), home.tz, inputs=home.inputs)
+
+
+def _tables(fleet: Fleet, unread_export_kwh: float | None = 0.0) -> Iterator[pl.DataFrame]:
+    return fleet.map_readings(partial(Readings.table, unread_export_kwh=unread_export_kwh), "Writing")
+
+
+def _scan(path: Path, format: TableFormat) -> pl.LazyFrame:
+    if format == "parquet":
+        return pl.scan_parquet(path, glob=False)
+    types = (pl.String, pl.Datetime("us", "UTC"), pl.Int32, pl.Float64, pl.Float64, pl.Boolean)
+    return pl.scan_csv(path, glob=False, schema_overrides=types).with_columns(unescape_formulas(pl.col("meter_id")))
+
+
+def _write_csv(tables: Iterable[pl.DataFrame], path: Path, tz: str) -> None:
+    part = path.with_name(f"{path.name}.part")
+    with path.open("wb") as whole:
+        for table in tables:
+            write_table(table, part, "csv", tz)
+            with part.open("rb") as lines:
+                header = lines.readline()
+                whole.write(b"" if whole.tell() else header)
+                shutil.copyfileobj(lines, whole)
+    part.unlink()
+
+
+def _write_parquet(tables: Iterable[tuple[Path, pl.DataFrame]]) -> list[Path]:
+    """Append each table to its file."""
+    import pyarrow.parquet as pq
+
+    writers: dict[Path, Any] = {}
+    with ExitStack() as stack:
+        for path, table in tables:
+            rows = table.to_arrow()
+            if path not in writers:
+                writers[path] = stack.enter_context(pq.ParquetWriter(path, rows.schema, compression="zstd"))
+            writers[path].write_table(rows, _ROW_GROUP_ROWS)
+    return sorted(writers)
+
+
+def _add_to_folder(fleet: Fleet, folder: Path, options: FleetOptions) -> list[Path]:
+    """One file for each month in UTC. A month that is there already is merged, so the folder stays canonical."""
+    spending: FleetOptions = {"memory": options.get("memory"), "scheduler": options.get("scheduler")}
+
+    def by_month(staging: Path) -> Iterator[tuple[Path, pl.DataFrame]]:
+        # An export that was not read must not replace one that was.
+        for table in _tables(fleet, unread_export_kwh=None):
+            for (month,), rows in table.group_by(pl.col("timestamp").dt.truncate("1mo"), maintain_order=True):
+                path = staging / f"{month:%Y-%m}.parquet"
+                yield (
+                    path,
+                    rows if (folder / path.name).exists() else rows.with_columns(pl.col("export_kwh").fill_null(0)),
+                )
+
+    with staged_folder(folder, fleet.inputs) as staging:
+        months = _write_parquet(by_month(staging))
+        for path in months:
+            if (earlier := folder / path.name).exists():
+                with open_fleet([earlier, path], {**spending, "cumulative": False}, exact=True) as merged:
+                    _write_parquet((path, table) for table in _tables(merged))
+    return [folder / path.name for path in months]

@@ -1,0 +1,1 @@
+"""Files and frames as people have them, understood and read in batches."""

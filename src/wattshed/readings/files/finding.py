@@ -1,0 +1,179 @@
+"""From paths, folders, globs and frames to the tables and documents that they hold."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
+
+from wattshed.core.errors import InputError
+from wattshed.core.progress import log
+from wattshed.readings.files import excel
+from wattshed.readings.files.blobs import ZIP_MAGIC, Blob
+from wattshed.readings.files.errors import NotReadingsError
+from wattshed.readings.files.layouts import listed
+from wattshed.readings.files.tables import Table, frame_table, parquet_table
+from wattshed.readings.files.text import Text, text_table
+from wattshed.readings.options import Sources
+
+_NOT_DATA = re.compile(
+    r"(?i).*\.(?:html?|json|md|rst|pdf|docx?|pptx?|png|jpe?g|svg|gif|py|r|ipynb|sh|toml|ya?ml|ini|log|xslt?|css|js"
+    r"|npz|model|crc|db|bak|tmp)|readme.*|licen[cs]e.*|_\w+"
+)
+_RESULT_MARKERS = ("report.html", "summary.json")
+_MAGIC_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Espi:
+    name: str
+    blob: Blob
+
+
+@dataclass(frozen=True)
+class Nem12:
+    name: str
+    text: Text
+
+
+Document = Table | Espi | Nem12
+
+
+@dataclass
+class Search:
+    """Walks the sources, and keeps account of what it passes over."""
+
+    inputs: list[Path] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why, by name."""
+    _refusals: list[NotReadingsError] = field(default_factory=list)
+    _named: set[str] = field(default_factory=set)
+
+    def blobs(self, sources: Sources) -> Iterator[Blob | Table]:
+        """Files in the order given, those of a folder, glob or archive in order of name; frames as tables."""
+        given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+        if not given:
+            raise InputError("No files were given. Name a file, a folder or a glob.")
+        for position, source in enumerate(given, 1):
+            if isinstance(source, str | os.PathLike):
+                for path in self._paths(os.fspath(source)):
+                    self.inputs.append(path)
+                    yield from self._unpacked(Blob.of(path))
+            elif _is_frame(source):
+                self._named.add(name := "table" if len(given) == 1 else f"table {position}")
+                yield frame_table(source, name)
+            else:
+                raise InputError(f"A {type(source).__name__} is not a path, or a polars, pandas or Arrow table.")
+
+    def documents(self, sources: Sources) -> Iterator[Document]:
+        for found in self.blobs(sources):
+            try:
+                yield from [found] if isinstance(found, Table) else documents_in(found)
+            except NotReadingsError as error:
+                self.skip(found.name, error)
+
+    def skip(self, name: str, error: NotReadingsError) -> None:
+        """Pass over a source, unless the user named it and what it holds is unclear."""
+        if name in self._named and not error.holds:
+            raise error
+        self._refusals.append(error)
+        self.skipped[name] = error.holds or str(error).removeprefix(name).strip(":, ")
+
+    def conclude(self, anything_read: bool) -> None:
+        """Say what was skipped, or why nothing could be read."""
+        if not anything_read:
+            if self._refusals:
+                raise min(self._refusals, key=lambda error: error.holds is not None)
+            seen = f", only {listed(list(self.skipped))}" if self.skipped else ""
+            raise InputError(f"{', '.join(sorted(self._named))} holds no readings{seen}. Check the path.")
+        for error in self._refusals:
+            if not error.holds:
+                log.warning("Skipped %s", error)
+        unclear = {str(error) for error in self._refusals if not error.holds}
+        plain = [
+            f"{PurePath(name).name} ({why})"
+            for name, why in self.skipped.items()
+            if not any(message.startswith(name) for message in unclear)
+        ]
+        if plain:
+            log.info("Skipped %s%s.", ", ".join(plain[:8]), f" and {len(plain) - 8:,} more" if plain[8:] else "")
+
+    def _paths(self, source: str) -> Iterator[Path]:
+        path = Path(source).expanduser()
+        self._named.add(str(path))
+        if source and path.is_file():
+            yield path
+        elif source and path.is_dir():
+            yield from self._within(list(path.iterdir()), {path.resolve()})
+        elif source and path.exists():
+            raise InputError(f"{source} is a pipe or a device, which cannot be read twice. Save it to a file first.")
+        elif source and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
+            yield from dict.fromkeys(self._within(list(map(Path, matches)), set()))
+        else:
+            raise InputError(f"{source}: no such file or folder. Check the path.")
+
+    def _within(self, entries: Sequence[Path], visited: set[Path]) -> Iterator[Path]:
+        for entry in sorted(entries, key=lambda entry: _natural(str(entry))):
+            if not self._is_data(str(entry), entry.name):
+                continue
+            if not entry.is_dir():
+                yield from [entry] if entry.is_file() else []
+            elif any((entry / marker).exists() for marker in _RESULT_MARKERS):
+                self.skipped[str(entry)] = "earlier results"
+            elif entry.resolve() not in visited:
+                visited.add(entry.resolve())
+                yield from self._within(list(entry.iterdir()), visited)
+
+    def _unpacked(self, blob: Blob) -> Iterator[Blob]:
+        blob = blob.unwrapped()
+        if blob.head(len(ZIP_MAGIC)) != ZIP_MAGIC or _is_workbook(blob):
+            yield blob
+            return
+        for member in sorted(blob.members(), key=lambda member: _natural(member.name)):
+            if self._is_data(member.name, PurePath(member.name).name):
+                yield from self._unpacked(member)
+
+    def _is_data(self, name: str, base_name: str) -> bool:
+        if base_name.startswith((".", "~$", "__")):
+            return False
+        if _NOT_DATA.fullmatch(base_name):
+            self.skipped[name] = "not a table"
+        return name not in self.skipped
+
+
+def documents_in(blob: Blob) -> Sequence[Document]:
+    """By content, whatever the file is called."""
+    magic = blob.head(_MAGIC_BYTES)
+    if magic.startswith(b"PAR1"):
+        return [parquet_table(blob)]
+    if magic.startswith((ZIP_MAGIC, excel.LEGACY_MAGIC)):
+        return excel.worksheets(blob)
+    start = magic.translate(None, b"\0\xef\xbb\xbf\xff\xfe").lstrip().lower()
+    if re.match(rb"<(?:!doctype )?html|%pdf|[\[{]\s*[\[{\"]", start):
+        raise NotReadingsError(f"{blob.name} is a web page, a PDF or JSON, not a table. Download the data as CSV.")
+    if re.match(rb"<(?:\?xml|!|(?:\w+:)?(?:feed|entry)\b)", start):
+        return [Espi(blob.name, blob)]
+    text, lines = Text.sniff(blob)
+    if any(
+        re.match(r'\W*(?:100\W+NEM1[23]\b|200[,;\t].*[,;\t]"?[km]?(?:w|var)h"?[,;\t])', line, re.I)
+        for line in lines[:5]
+    ):
+        return [Nem12(blob.name, text)]
+    return [text_table(text, lines)]
+
+
+def _is_workbook(blob: Blob) -> bool:
+    if not blob.seekable:
+        return blob.name.lower().removesuffix(".gz").endswith((".xlsx", ".xlsm", ".xlsb", ".ods"))
+    return any(member.member in ("[Content_Types].xml", "mimetype") for member in blob.members())
+
+
+def _is_frame(source: Any) -> bool:
+    return hasattr(source, "__arrow_c_stream__") or type(source).__module__.startswith(("polars", "pandas"))
+
+
+def _natural(name: str) -> list[str]:
+    """Sorts `9.csv` before `10.csv`, and `usage.csv` before `usage (1).csv`, since the later file wins."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.replace(".", "\0"))]

@@ -1,0 +1,100 @@
+"""Which of a home's circuits are its mains, and what to call the others."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from wattshed.readings.files import words
+from wattshed.readings.files.layouts import Layout, matching
+from wattshed.readings.files.tables import as_written
+
+RESERVED = ("timestamp", "mains", "mains_reactive")
+
+
+@dataclass(frozen=True)
+class Wiring:
+    mains: list[str]
+    """The legs or phases, which add up."""
+    exported: list[str]
+    reactive: list[str]
+    submeters: dict[str, str]
+    """Each one's name, by its column's."""
+
+    @classmethod
+    def of(cls, names: Sequence[str], layout: Layout, need_mains: bool) -> "Wiring":
+        def given(role: str) -> list[str]:
+            return [name for pattern in layout.columns.get(role, ()) for name in matching(pattern, names)]
+
+        if not need_mains and "mains" not in names and "other" in names:
+            return cls([], [], [], {name: name for name in names})
+        reactive = [name for name in names if words.REACTIVE.search(words.plain(name)) and words.is_not_load(name)]
+        active = [name for name in names if name not in reactive]
+        exported = given("export") or [name for name in active if _is_export(name) and "mains" not in names]
+        active = [name for name in active if name not in exported]
+        mains = given("mains") or _mains_among(active, need_mains)
+        others = [
+            name for name in active if name not in mains and not (mains and _is_supply(name) and "mains" not in names)
+        ]
+        own_names = "mains" in names or not need_mains
+        return cls(
+            mains, exported, given("reactive") or _whole_or_legs(reactive), _submeter_names(others, layout, own_names)
+        )
+
+
+def _rest(name: str) -> str:
+    return words.without(words.residue(as_written(name)), re.compile(r"\b(?:sensor|channel|current)\b"))
+
+
+def _is_export(name: str) -> bool:
+    named = words.plain(name)
+    rest = words.without(_rest(name), words.EXPORT, words.LIKELY_MAINS, words.LEG, words.TARIFF)
+    return bool(words.EXPORT.search(named)) and not words.GROSS.search(named) and not rest
+
+
+def _is_supply(name: str) -> bool:
+    """Whether the name speaks of nothing but the supply, or a leg of it."""
+    return bool(as_written(name)) and not words.without(
+        _rest(name), words.MAINS, words.LIKELY_MAINS, words.LEG, words.TARIFF
+    )
+
+
+def _whole_or_legs(names: Sequence[str]) -> list[str]:
+    legs = [
+        name for name in names if re.search(r"(?:\b|mains)(?:[abc123]|[lt][1234]|leg\w*|phase\w*)\b", words.plain(name))
+    ]
+    wholes = [name for name in names if name not in legs]
+    return wholes[:1] or legs
+
+
+def _mains_among(names: Sequence[str], need_mains: bool) -> list[str]:
+    if "mains" in names:
+        return ["mains"]
+    called_mains = [name for name in names if words.MAINS.search(words.plain(name))]
+    plainly = [name for name in called_mains if _is_supply(name)]
+    plural = [name for name in called_mains if not re.search(r"\bmain\b", words.plain(name))]
+    found = plainly or plural or [name for name in names if _is_supply(name)]
+    return _whole_or_legs(found) or (list(names) if len(names) == 1 and need_mains else [])
+
+
+def _submeter_names(columns: Sequence[str], layout: Layout, as_given: bool) -> dict[str, str]:
+    """A vendor's `Barn-Water Heater (kWatts)` gives `water_heater`. Repeats are numbered."""
+    names = {}
+    for column in columns:
+        name = words.without_unit(as_written(column) or column)
+        if layout.circuit and (found := re.search(layout.circuit, name)):
+            name = found[found.lastindex or 0]
+        names[column] = name if as_given else words.plain(name).replace(" ", "_") or name
+    return _told_apart(names)
+
+
+def _told_apart(names: Mapping[str, str]) -> dict[str, str]:
+    seen, distinct = Counter(RESERVED), {}
+    for column, name in names.items():
+        seen[name] += 1
+        while (
+            candidate := name if seen[name] == 1 else f"{name}_{seen[name]}"
+        ) != name and candidate in names.values():
+            seen[name] += 1
+        distinct[column] = candidate
+    return distinct

@@ -1,0 +1,142 @@
+"""Tables that share their columns: understood once, and cut into pieces."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from wattshed.core.errors import InputError
+from wattshed.core.progress import log
+from wattshed.readings.files import words
+from wattshed.readings.files.columns import Columns, find_columns
+from wattshed.readings.files.errors import NotReadingsError, other_commodity
+from wattshed.readings.files.facts import Facts
+from wattshed.readings.files.layouts import Layout, listed
+from wattshed.readings.files.pieces import PIECE_ROWS, Understanding, Understood
+from wattshed.readings.files.reader import TableReader
+from wattshed.readings.files.tables import Chunk, Table
+from wattshed.readings.files.timing import Timing
+from wattshed.readings.files.zones import Offset, zone_in_header
+from wattshed.readings.registers import looks_cumulative
+
+_MOST_TABLES_SAMPLED = 12
+
+
+@dataclass(frozen=True)
+class TablePiece:
+    source: int
+    table: Table
+    reader: TableReader
+    meter_id: str | None
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows * self.reader.readings_per_row
+
+    def batches(self, rows: int) -> Iterator[pl.DataFrame]:
+        return self.reader.batches(self.table, self.meter_id, rows)
+
+
+def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableReader:
+    table = tables[0]
+    if not table.rows:
+        raise NotReadingsError(
+            f"{table.name} has a header but no readings. Check that the download holds interval data."
+        )
+    sample = table.sample()
+    columns = find_columns(tables, sample, layout, facts)
+    described = pl.DataFrame([sample[name].cast(pl.String) for name in (*columns.channels, columns.unit) if name])
+    labels = [" ".join(row) for row in described.fill_null("").unique().rows() if any(row)]
+    flows = set(map(words.flow_of, labels))
+    if flows == {"other"} and (commodity := words.other_commodity_in(" ".join(labels))):
+        raise other_commodity(table.name, commodity)
+    if flows == {"other"} and len(sample) >= table.rows // 2:
+        raise NotReadingsError(f"{table.name} holds only {listed(labels)}, not active energy or power.", labels[0])
+    reader = TableReader(columns, layout, facts.exported, has_parts="import" in flows)
+    if layout.cumulative is None and _holds_registers(reader, sample):
+        log.info("%s: the values only rise, so they are read as a running register.", table.name)
+        reader = replace(reader, layout=replace(layout, cumulative=True))
+    if columns.unit_assumed and (columns.wide or columns.slots):
+        log.warning("%s names no unit, so it is read as kWh per interval. If it is not, give --unit.", table.name)
+    return reader
+
+
+def _holds_registers(reader: TableReader, sample: pl.DataFrame) -> bool:
+    columns = reader.columns
+    if any(unit.power for unit in columns.units.values()):
+        return False
+    named = not columns.wide and any(words.REGISTER.search(words.plain(name)) for name in columns.values[:4])
+    # A fault in the sample is reported when the file is read, with its line.
+    with suppress(InputError):
+        for batch in reader.read(Chunk(sample, str, whole=True), ""):
+            keys = [name for name in ("meter_id", "channel") if name in batch]
+            value = next(name for name in ("kwh", "export_kwh") if name in batch)
+            rows = batch.filter(pl.col(value).is_not_nan()).sort(*keys, "timestamp")
+            series, stamp_s = rows.select(pl.struct(keys).rle_id(), pl.col("timestamp").dt.epoch("s"))
+            return looks_cumulative(series.to_numpy(), stamp_s.to_numpy(), rows[value].to_numpy(), named)
+    return False
+
+
+def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapping[int, str]) -> Understood:
+    """`tables` and `meter_ids` are by source."""
+    pieces = [
+        TablePiece(source, part, reader, meter_ids.get(source))
+        for source, table in tables.items()
+        for part in table.split(max(1, PIECE_ROWS // reader.readings_per_row))
+    ]
+    all_tables, columns = list(tables.values()), reader.columns
+    units = {unit.symbol for unit in columns.units.values()}
+    unit = " and ".join(sorted(units)) if units and not columns.unit else "as each row says"
+    unit += " (assumed)" * columns.unit_assumed + ", as a running register" * bool(reader.layout.cumulative)
+    shape = "wide" if columns.wide else "a day per row" if columns.slots else "long"
+    ends = columns.timing.marks_end or (columns.slots and columns.slots.named_by_end)
+    understanding = Understanding(
+        [table.name for table in all_tables],
+        f"{all_tables[0].format}, {shape}",
+        _roles(columns),
+        unit,
+        "instant" if reader.layout.cumulative else "end" if ends else "start",
+        stamp_zone(all_tables[0], columns.timing),
+        columns.timing.dates,
+        reader.layout.name,
+    )
+    zone = reader.layout.tz or named_zone(all_tables[0], columns.timing) or reader.layout.stamp_tz
+    return Understood(understanding, pieces, zone, lambda: sample_offsets(all_tables, columns.timing))
+
+
+def _roles(columns: Columns) -> dict[str, str]:
+    many = "a meter in each of" if columns.wide else "a time of day in each of" if columns.slots else None
+    roles = {
+        "meter": columns.meter,
+        "time": " + ".join(name for name in columns.timing.columns if name.isprintable()),
+        "value": f"{many} {listed(columns.drawn, 3)}" if many else " + ".join(columns.drawn),
+        "export": " + ".join(columns.exported),
+        "unit": columns.unit,
+        "minutes": columns.minutes,
+        "channel": " + ".join(columns.channels),
+        "quality": " + ".join(columns.quality),
+    }
+    return {role: names for role, names in roles.items() if names}
+
+
+def stamp_zone(table: Table, timing: Timing) -> str:
+    first = next(
+        iter(
+            table.chunks(_MOST_TABLES_SAMPLED, table.as_text(timing.columns[:1] if timing.periods else timing.columns))
+        )
+    )
+    return "as each stamp says" if not timing.periods and timing.offsets(first.frame) else timing.zone or "none"
+
+
+def named_zone(table: Table, timing: Timing) -> str | None:
+    """A zone other than UTC in the time column's name or type. UTC says how times are kept, not where meters are."""
+    zones = [*map(zone_in_header, timing.columns), table.zone_of(timing.time)]
+    return next((zone for zone in zones if zone and zone != "UTC"), None)
+
+
+def sample_offsets(tables: Sequence[Table], timing: Timing) -> set[Offset]:
+    if timing.periods:
+        return set()
+    chosen = [*tables[: -1 : -(-len(tables) // _MOST_TABLES_SAMPLED)], tables[-1]]
+    return {offset for table in chosen for offset in timing.offsets(table.sample())}

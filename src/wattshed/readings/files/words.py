@@ -1,0 +1,169 @@
+"""What the words in headers and labels mean. Patterns match text that has been through `plain`."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+
+@lru_cache(maxsize=4096)
+def plain(text: str) -> str:
+    """Lower-case words without accents or punctuation: `MeterId` and `Meter-ID ` both give `meter id`."""
+    letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", letters).lower()))
+
+
+def _any(words: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{words})\b")
+
+
+@dataclass(frozen=True)
+class Unit:
+    symbol: str
+    per_kilo: float
+    """How many of it make a kWh or a kW."""
+    power: bool
+
+
+KWH, WATT = Unit("kWh", 1, False), Unit("W", 1000, True)
+UNITS = {
+    KWH: re.compile(r"kwh|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
+    Unit("MWh", 0.001, False): re.compile(r"mwh|mega ?watt ?hours?"),
+    Unit("Wh", 1000, False): _any("wh|watt ?hours?"),
+    Unit("kW", 1, True): _any("kw|kwatts?|kilo ?watts?"),
+    Unit("MW", 0.001, True): _any("mw|mega ?watts?"),
+    WATT: _any("w|watts?"),
+}
+
+
+def unit_in(text: str) -> Unit | None:
+    words = plain(text)
+    return next((unit for unit, pattern in UNITS.items() if pattern.search(words)), None)
+
+
+# Whole names of columns. Those for the meter go from surest to least sure.
+_ID = r"(?: ?(?:id|identifier|number|num|no|nr|name|key|code|ref|reference|serial(?: number)?))"
+METER_NAMES = [
+    re.compile(pattern)
+    for pattern in (
+        r"meter ?id",
+        rf"(?:esi|mprn|mpan|nmi|ean|(?:identifiant )?(?:prm|pdl)|lcl|icp|cups|pod|zahlpunkt|malo){_ID}?",
+        rf"(?:usage|service|metering|supply|delivery) point{_ID}?",
+        rf"(?:smart )?(?:meter|compteur|zahler(?:nummer)?|meternummer){_ID}?|serial(?: number)?",
+        rf"(?:customer|household|house|home|site|building|premises?|device|client|consumer|user|service){_ID}?",
+        rf"account{_ID}?|(?:data|unique|entity|sensor|station|location|asset) ?id|id|series|segment",
+    )
+]
+VAGUE_METER_RANK = 4
+UNIT_NAME = re.compile(r"(?:\w+ )?(?:units?|uom)|units? of measure(?:ment)?|eenheid|unite|einheit")
+MINUTES_NAME = re.compile(
+    r"(?:interval |read |reading )?(?:minutes|mins?|duration|interval|length|resolution|pas)"
+    r"(?: (?:in |en )?(?:minutes|mins?|seconds|secs?|s))?"
+)
+PERIOD_NAME = re.compile(r"(?:settlement |trading )?(?:period|interval|slot|half hour)(?: number| no| id)?|hh|sp")
+HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:ending|beginning|starting|of day))?|he")
+CHANNEL_NAME = re.compile(
+    r"(?:meter |energy |nmi )?(?:channel|register|direction|suffix|flow|flow direction|obis|phase)"
+    r"(?: id| code| number| name| type)?|consumption category|rate type description|grandeur (?:metier|physique)"
+)
+KIND_NAME = re.compile(
+    r"(?:(?:read|reading|service|energy|usage|data|measurement|fuel) )?type(?: of readings)?"
+    r"|commodity|resource|fuel|service|utility|category|measurement|quantity|variable|metric"
+)
+QUALITY_NAME = _any(r"estimat\w*|quality|\w*status|flag|notes?|(?:read|reading) type|qualite|statut")
+
+# Words within names and labels.
+TIME = _any(r"\w*time\w*|date\w*|\w*datum|ts|unix|epoch|utc|start|end|tijd\w*|zeit\w*|horodat\w*|day|last changed")
+END = _any(r"end|ending|ended|endtime|enddate|until|to|stop|finish|tot|fin|bis|ende|eind\w*|he")
+START = _any(r"start\w*|begin\w*|from|van|debut|von")
+BOOKKEEPING = _any(r"revision|revised|updated?|created|modified|loaded|exported|inserted|published|bill|billing")
+EXPORT = _any(
+    r"export\w*|inject\w*|received|generat\w*|surplus\w*|feed ?in|produc\w*|prod|returned|ret|solar|pv|reverse"
+    r"|terug\w*|einspeis\w*|erzeugung|b\d|gg|2 8 \d"
+)
+IMPORT = _any(
+    r"import\w*|consum\w*|consomm\w*|conso?|usage|use|used|delivered|offtake|afname|levering|verbruik|\w*verbrauch"
+    r"|\w*bezug|soutir\w*|forward|e\d|gc|cl|1 8 \d"
+)
+GROSS = _any(r"generat\w*|produc\w*|prod|solar|pv|erzeugung")
+DIRECTION = re.compile(
+    r"(?:active |surplus |grid )?(?:import|export|consumption|generation|delivered|received|offtake|injection)"
+    r"(?:ed)?(?: energy)?(?: [km]?wh?)?"
+)
+IS = _any("is|read|reading|code|data")
+CALENDAR = re.compile(r"year|month|week|day|hour|minute|weekday|day of week|holiday|index|row|no|nr|id|unix|epoch")
+ENERGY = _any(r"energy|energie|electricity|electric|elec|elektriciteit|strom")
+VALUE = _any(r"values?|readings?|read|volume|quantity|amount|valeur|waarde|wert|state|y|index|meterstand|zahlerstand")
+POWER = _any(r"power|load|demand|puissance|leistung|vermogen")
+NET, TOTAL = _any("net|netto"), _any(r"(?:sub|grand )?totals?|sum|totaal|summe|gesamt\w*|average|mean")
+REGISTER = _any(r"cumul\w*|register|index|odometer|counter|meterstand|zahlerstand|meter read(?:ing)?|total")
+MAINS = _any(r"mains?\d?|aggregate|whole (?:house|home)")
+LIKELY_MAINS = _any(r"grid|total|net|house|home|site|meter|supply|netz|global active|use")
+LEG = _any(r"(?:phase|leg|line) ?[abc123]|l[123]")
+TARIFF = _any(
+    r"(?:t|tariff?|rate|tier|register) ?\d|(?:on|off|mid|super off)? ?peak|shoulder|day|night|dag|nacht|dal|normaal"
+    r"|h[cpt]|nt|high|low|controlled|general|[eb]\d|[12] 8 \d"
+)
+FILLER = _any(r"active|act|real|interval|in|per|half|hour|hourly|hh|of|from|to|the|grid|meter|avg|\d+ ?min\w*")
+REACTIVE = _any(r"reacti\w*|reactief|k?varh?|blind\w*|inducti\w*|capaciti\w*|[qk]\d|pr[ic]")
+NOT_LOAD = _any(
+    r"costs?|price|charges?|eur|usd|gbp|pence|co2|carbon|temp|temperature|humidity|volt\w*|current|amps?|frequency"
+    r"|factor|capacity|apparent|k?vah?|max|maximum|minimum|postcode|zip|latitude|longitude|issues|tension"
+)
+TEMPERATURE = _any(r"temp|temperature?|temperatuur|tmp|t2m|dry ?bulb\w*|celsius|fahrenheit|deg ?[cf]")
+_QUALIFIER = _any(r"[a-z]|\d+|hz|rms|air|outdoor|outside|indoor|relative|global")
+OTHER_SENSOR = re.compile(
+    r"\b(?:energy|energie|voltage|spannung|current|strom|temperature|humidity|frequency|factor|cost|battery|today|daily"
+    r"|monthly|apparent power)(?: (?:total|\d+))?$"
+)
+ESTIMATE = re.compile(r"^[esf]\d*$|^est$|estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
+_COMMODITIES = {
+    "water": _any(r"water|eau|wasser|gallons?|gal|litres?|liters?"),
+    "gas": _any(r"gas|gaz|aardgas|erdgas|therms?"),
+    "gas or water": _any(r"m3|[chm]cf|ft3|cubic \w+"),
+}
+
+
+def other_commodity_in(text: str) -> str | None:
+    words = re.sub(r"(?:hot )?water heat\w*|hot water", "", plain(text))
+    if re.search(r"ele[ck]tri", words):
+        return None
+    return next((name for name, pattern in _COMMODITIES.items() if pattern.search(words)), None)
+
+
+def without(words: str, *patterns: re.Pattern[str]) -> str:
+    for pattern in patterns:
+        words = pattern.sub(" ", words)
+    return " ".join(words.split())
+
+
+def without_unit(name: str) -> str:
+    """`Fridge (W)` and `fridge_w` give `Fridge` and `fridge`."""
+    parts = re.fullmatch(r"(.+?)[\s_]*(?:[(\[]([^()\[\]]+)[)\]]|[\s_]([A-Za-z]+))", name)
+    suffix = parts and (parts[2] or parts[3])
+    return parts[1] if parts and suffix and not without(plain(suffix), *UNITS.values()) else name
+
+
+Flow = Literal["import", "export", "net", "other"]
+
+
+def flow_of(label: str) -> Flow:
+    """Which way the energy of a channel or column goes. `net` stands for any sum of other channels."""
+    words = plain(label)
+    if REACTIVE.search(words) or NOT_LOAD.search(words) or other_commodity_in(label):
+        return "other"
+    if EXPORT.search(words) and not re.search(r"\bfrom (?:the )?grid\b", words):
+        return "export"
+    return "net" if NET.search(words) or TOTAL.fullmatch(words) else "import"
+
+
+def residue(name: str) -> str:
+    """What is left of a column's name without the words that any column of readings may have."""
+    return without(plain(name), *UNITS.values(), IMPORT, ENERGY, VALUE, POWER, FILLER)
+
+
+def is_not_load(name: str) -> bool:
+    """Whether the whole name is of something else, such as `Voltage L1`, and not a circuit such as `EV charge`."""
+    rest = without(residue(name), NOT_LOAD, REACTIVE, TEMPERATURE, LEG, MAINS, LIKELY_MAINS, _QUALIFIER)
+    return not rest and any(pattern.search(plain(name)) for pattern in (NOT_LOAD, REACTIVE, TEMPERATURE))
