@@ -26,6 +26,11 @@ def fewest_values(order: Order) -> int:
     return 2 * (order.p + order.q) + 4
 
 
+def can_fit(series: Floats, order: Order) -> bool:
+    """Whether `series` has enough values for a model of this order."""
+    return bool(np.isfinite(differenced(series, order.d)).sum() >= fewest_values(order))
+
+
 def fit(series: Floats, order: tuple[int, int, int], *, tolerance: float = 1e-4) -> Arima:
     """The stationary, invertible model of this order that makes `series` most likely.
 
@@ -34,9 +39,9 @@ def fit(series: Floats, order: tuple[int, int, int], *, tolerance: float = 1e-4)
     order = Order(*order)
     if min(order) < 0:
         raise InputError(f"The order is {tuple(order)}; p, d and q are whole numbers from 0.")
+    if not can_fit(series, order):
+        raise InputError(f"{order} needs at least {fewest_values(order)} values after differencing.")
     values = differenced(series, order.d)
-    if (known := np.isfinite(values).sum()) < fewest_values(order):
-        raise InputError(f"{order} needs {fewest_values(order)} values after differencing, but there are {known}.")
     return fit_differenced(values, order, LagRegression(values, order.p, order.q), tolerance)
 
 

@@ -1,17 +1,31 @@
 """From groups' loads to their forecasts and the total's."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Floats
-from wattshed.forecasting.settings import ForecastSettings
+from wattshed.core.arrays import Bools, Floats
+from wattshed.core.progress import track
+from wattshed.core.threads import ordered_map
+from wattshed.forecasting import notes
+from wattshed.forecasting.bands import band
+from wattshed.forecasting.history import History, build_history, recent_loads
+from wattshed.forecasting.likedays import LikeDays
+from wattshed.forecasting.plain import PlainArima
+from wattshed.forecasting.settings import SET_ASIDE, TOTAL, ForecastSettings
+from wattshed.forecasting.timeline import Outlook, Timeline
+from wattshed.forecasting.weather import Weather
 from wattshed.readings.grid import TimeGrid
 from wattshed.readings.loads import GroupLoads
 
-TOTAL = "total"
+RECENT_DAYS = 7
+# Weather is used if it covers this many days, and half of the history's last four weeks.
+FEWEST_WEATHER_DAYS, WEATHER_WINDOW_DAYS = 5, 28
+# The groups' sum may stray from the total's own forecast by this share of the total's band.
+COHERENCE_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,9 +39,12 @@ class GroupForecast:
     kwh_low: Floats
     kwh_high: Floats
     recent_kwh: Floats
-    """The load in the intervals just before `grid`, up to a week of them; NaN where no meter was present."""
+    """The load in the intervals just before `grid`, up to a week of them; NaN where it was not read."""
+    models: Sequence[str]
+    """What forecast each series."""
     notes: Sequence[str]
     """Every fallback and caveat, as a sentence."""
+    settings: ForecastSettings
 
     @property
     def peak(self) -> int:
@@ -46,11 +63,107 @@ class GroupForecast:
         )
 
 
+@dataclass(frozen=True)
+class _Row:
+    kwh: Floats
+    """(3, steps): the forecast, then the low and the high edge of its band."""
+    model: str
+    fallbacks: list[str]
+
+
 def forecast_groups(loads: GroupLoads, names: Sequence[str], settings: ForecastSettings) -> GroupForecast:
-    """Forecast each group of `loads`, called `names`, and their total, from the end of its grid."""
-    steps, slots = settings.steps(loads.grid), loads.grid.slots_per_day
-    recent = np.vstack([loads.kwh, loads.kwh.sum(0)])[:, -7 * slots :]
-    kwh = recent[:, -slots:][:, np.arange(steps) % min(slots, recent.shape[1])]
-    spread = recent.std(1, keepdims=True)
+    """Forecast each group of `loads`, called `names`, and their total, from the end of its grid.
+
+    A group called -1 is left out if none of its meters has a recent reading. A lone group may be called
+    `total`, and is then given once.
+    """
+    loads = recent_loads(loads)
+    history, steps = build_history(loads, settings.events), settings.steps(loads.grid)
+    timeline = Timeline.after(loads.grid, steps, settings.holidays)
+    weather, covered = _usable_weather(timeline, settings)
+    rows = _forecast_rows(history, timeline, settings, weather if covered.any() else None)
+    if weather and covered.any() and not covered.all():
+        blind = _forecast_rows(history, timeline, settings, None)
+        rows = [replace(row, kwh=np.where(covered, row.kwh, other.kwh)) for row, other in zip(rows, blind, strict=True)]
+    kwh, low_kwh, high_kwh = np.stack([row.kwh for row in rows], 1)
+    _make_coherent(kwh, low_kwh, high_kwh, history, trust_total=settings.forecaster != "arima")
+
+    idle = {
+        row for row, name in enumerate(names) if name == TOTAL or (name == SET_ASIDE and not loads.meters[row].any())
+    }
+    kept = [row for row in range(len(names) + 1) if row not in idle]
+    kept_names = [[*names, TOTAL][row] for row in kept]
     grid = loads.grid.window(loads.grid.length, steps)
-    return GroupForecast(grid, [*names, TOTAL], kwh, kwh - spread, kwh + spread, recent, ["Same time yesterday."])
+    sentences = [
+        *notes.about_history(history),
+        *notes.about_weather(settings, grid, weather is not None, covered),
+        *notes.about_events(settings, grid),
+        *notes.about_series(kept_names, [rows[row].fallbacks for row in kept]),
+    ]
+    recent_kwh = history.actual_kwh[kept, -RECENT_DAYS * timeline.slots :]
+    models = [rows[row].model for row in kept]
+    return GroupForecast(
+        grid, kept_names, kwh[kept], low_kwh[kept], high_kwh[kept], recent_kwh, models, sentences, settings
+    )
+
+
+def _usable_weather(timeline: Timeline, settings: ForecastSettings) -> tuple[Weather | None, Bools]:
+    """The weather, if there is enough of it to learn from, and the intervals of the horizon that it covers."""
+    if settings.weather is not None and len(settings.weather) and settings.forecaster != "arima":
+        temperature_c = timeline.grid.temperature_c(settings.weather)
+        past, ahead = np.split(~np.isnan(temperature_c), [timeline.known])
+        past = past[-WEATHER_WINDOW_DAYS * timeline.slots :]
+        enough = past.sum() >= max(FEWEST_WEATHER_DAYS * timeline.slots, len(past) / 2)
+        return Weather.of(temperature_c, timeline) if enough else None, ahead[: timeline.steps]
+    return None, np.zeros(timeline.steps, bool)
+
+
+def _forecast_rows(
+    history: History, timeline: Timeline, settings: ForecastSettings, weather: Weather | None
+) -> list[_Row]:
+    *groups_kwh, total_kwh = history.kwh
+    forecaster: Callable[[Floats], Outlook] = PlainArima(timeline, settings.order)
+    if settings.forecaster != "arima":
+        forecaster = LikeDays(
+            timeline, np.zeros(timeline.known) if _is_empty(total_kwh) else total_kwh, weather, settings.order
+        )
+    forecast_row = partial(_forecast_row, forecaster, timeline)
+    # The total goes first, and leaves ready what the threads then share.
+    total = forecast_row(total_kwh)
+    if len(groups_kwh) == 1:
+        return [total, total]
+    return [*track(ordered_map(forecast_row, groups_kwh), "Forecasting", len(groups_kwh)), total]
+
+
+def _is_empty(history_kwh: Floats) -> bool:
+    return not np.nan_to_num(history_kwh).any()
+
+
+def _forecast_row(forecaster: Callable[[Floats], Outlook], timeline: Timeline, history_kwh: Floats) -> _Row:
+    if _is_empty(history_kwh):
+        return _Row(np.zeros((3, timeline.steps)), "zero", [notes.NO_LOAD])
+    outlook = forecaster(history_kwh)
+    low_kwh, high_kwh, calibrated = band(history_kwh, outlook.paths, timeline)
+    kwh = np.concatenate([path.wanted_kwh for path in outlook.paths])
+    fallbacks = [outlook.fallback, None if calibrated else notes.NOT_CALIBRATED]
+    return _Row(np.array([kwh, low_kwh, high_kwh]), outlook.model, [text for text in fallbacks if text])
+
+
+def _make_coherent(kwh: Floats, low_kwh: Floats, high_kwh: Floats, history: History, *, trust_total: bool) -> None:
+    """Make the groups sum to the total, in place.
+
+    Each forecast is a median, and the medians of many small, spiky groups add up to too little. So where their sum
+    strays far from the total's own forecast, the groups make up the difference, the least certain ones most.
+    """
+    width_kwh = high_kwh - low_kwh
+    floor_kwh = np.where((history.kwh < 0).any(1, keepdims=True), -np.inf, 0)
+    if trust_total:
+        gap_kwh, tolerance_kwh = kwh[-1] - kwh[:-1].sum(0), COHERENCE_TOLERANCE * width_kwh[-1]
+        all_widths_kwh = width_kwh[:-1].sum(0)
+        shares = width_kwh[:-1] / np.where(all_widths_kwh > 0, all_widths_kwh, np.inf)
+        kwh[:-1] = np.maximum(
+            kwh[:-1] + shares * (gap_kwh - gap_kwh.clip(-tolerance_kwh, tolerance_kwh)), floor_kwh[:-1]
+        )
+    kwh[-1] = kwh[:-1].sum(0)
+    np.minimum(low_kwh, kwh, out=low_kwh)
+    np.maximum(high_kwh, kwh, out=high_kwh)

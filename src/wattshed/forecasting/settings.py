@@ -10,6 +10,7 @@ from wattshed.readings.grid import MINUTES_PER_DAY, TimeGrid
 
 Forecaster = Literal["like-days", "arima"]
 
+TOTAL, SET_ASIDE = "total", "-1"
 LONGEST_HORIZON_MINUTES = 7 * MINUTES_PER_DAY
 
 

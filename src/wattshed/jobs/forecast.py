@@ -1,21 +1,109 @@
 """`forecast`: what each segment and the whole fleet will draw."""
 
+import math
 import re
 from collections.abc import Sequence
-from datetime import timedelta
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Unpack, get_args
+
+import polars as pl
 
 from wattshed.arima import Order
 from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder
+from wattshed.core.progress import log
+from wattshed.core.times import Duration, duration_s
+from wattshed.forecasting.groups import Grouping, group_meters, sum_groups
+from wattshed.forecasting.prediction import GroupForecast, forecast_groups
 from wattshed.forecasting.settings import LONGEST_HORIZON_MINUTES, Forecaster, ForecastSettings
-from wattshed.readings.options import Sources
-from wattshed.readings.side_tables import read_events, read_weather
+from wattshed.jobs.result import Result
+from wattshed.readings.fleet import Fleet, open_fleet
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.readings.side_tables import read_events, read_labels, read_weather
+from wattshed.report.forecast import forecast_findings, forecast_page
+from wattshed.report.page import Page
+
+LARGEST_ORDER = Order(8, 2, 8)
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast(Result):
+    """Each segment's forecast, and the total's."""
+
+    prediction: GroupForecast
+    """The same forecast as arrays, with the model of each series."""
+    source_name: str
+    meters: int
+
+    @cached_property
+    def forecast(self) -> pl.DataFrame:
+        """`series` (a segment, or `total`), `timestamp`, `kwh`, and its 90% band `kwh_low` to `kwh_high`."""
+        return self.prediction.table()
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Every fallback and caveat, as a sentence."""
+        return self.prediction.notes
+
+    def report(self) -> Page:
+        return forecast_page(self.prediction, self.source_name, self.meters)
+
+    def summary(self) -> str:
+        return "\n".join(forecast_findings(self.prediction))
+
+    def write(self, folder: OutputFolder) -> None:
+        folder.table("forecast", self.forecast, self.prediction.grid.tz)
+        folder.text("report.html", self.report().html())
+
+
+def forecast(
+    sources: Sources,
+    segments: Sources | None = None,
+    *,
+    horizon: Duration = "24h",
+    weather: Sources | None = None,
+    holidays: str | None = None,
+    events: Sources | None = None,
+    forecaster: Forecaster = "like-days",
+    order: str | Sequence[int] | None = None,
+    **options: Unpack[FleetOptions],
+) -> Forecast:
+    """Forecast each segment and the total, with 90% bands, from the end of the readings.
+
+    Args:
+        sources: Files, folders, globs or data frames of readings.
+        segments: A table of `meter_id` and `segment`, or the folder that holds `labels`. Without it, only the total.
+        horizon: How far ahead, up to a week.
+        weather: A table of `timestamp` and `temperature_c`, over the history and the horizon.
+        holidays: A country or region, such as `GB` or `US-CA`, whose public holidays count as Sundays.
+        events: Past demand-response events, which are kept out of the fit.
+        forecaster: `like-days`, with ARIMA on what they leave, or plain `arima`.
+        order: ARIMA's (p, d, q). By default it is chosen for each series.
+    """
+    with open_fleet(sources, options) as fleet:
+        settings, side_inputs = forecast_settings(
+            fleet.grid.tz,
+            horizon=horizon,
+            weather=weather,
+            holidays=holidays,
+            events=events,
+            forecaster=forecaster,
+            order=order,
+        )
+        grouping, label_inputs = read_grouping(fleet, segments)
+        loads = sum_groups(fleet, grouping, fleet.grid.length, "Summing meters")
+    prediction = forecast_groups(loads, grouping.names, settings)
+    for note in prediction.notes:
+        log.warning(note)
+    return Forecast(prediction, fleet.name, len(grouping.members), inputs=fleet.inputs + side_inputs + label_inputs)
 
 
 def forecast_settings(
     tz: str,
     *,
-    horizon: str | timedelta = "24h",
+    horizon: Duration = "24h",
     weather: Sources | None = None,
     holidays: str | None = None,
     events: Sources | None = None,
@@ -23,10 +111,35 @@ def forecast_settings(
     order: str | Sequence[int] | None = None,
 ) -> tuple[ForecastSettings, tuple[Path, ...]]:
     """A user's arguments as settings, and the files that were read for them."""
-    w = None if weather is None else read_weather(weather, tz)
-    e = None if events is None else read_events(events, tz)
-    number, unit = re.fullmatch(r"(\d+)([mhd])", horizon).groups()
-    minutes = int(number) * {"m": 1, "h": 60, "d": 1440}[unit]
-    return ForecastSettings(minutes, w and w.table, holidays, e and e.table, forecaster), (w.inputs if w else ()) + (
-        e.inputs if e else ()
+    if not 0 < (horizon_minutes := duration_s(horizon, "--horizon") / 60) <= LONGEST_HORIZON_MINUTES:
+        raise InputError(f"--horizon {horizon} is out of range. Give more than nothing and at most 7d.")
+    if forecaster not in get_args(Forecaster):
+        raise InputError(f"--forecaster is {forecaster!r}; use 'like-days' or 'arima'.")
+    temperatures = None if weather is None else read_weather(weather, tz)
+    past_events = None if events is None else read_events(events, tz)
+    settings = ForecastSettings(
+        math.ceil(horizon_minutes),
+        temperatures.table if temperatures else None,
+        holidays,
+        past_events.table if past_events else None,
+        forecaster,
+        None if order is None else _parse_order(order),
     )
+    return settings, tuple(path for side in (temperatures, past_events) if side for path in side.inputs)
+
+
+def read_grouping(fleet: Fleet, segments: Sources | None) -> tuple[Grouping, tuple[Path, ...]]:
+    """The groups that `--segments` asks for, and the file that was read for them."""
+    if segments is None:
+        return group_meters(fleet, None), ()
+    labels = read_labels(segments)
+    return group_meters(fleet, labels.table), labels.inputs
+
+
+def _parse_order(order: str | Sequence[int]) -> Order:
+    text = ",".join(map(str, order)) if isinstance(order, tuple | list) else str(order)
+    if parts := re.fullmatch(r"\(?([0-9]),([0-9]),([0-9])\)?", text.replace(" ", "")):
+        parsed = Order(*map(int, parts.groups()))
+        if all(number <= largest for number, largest in zip(parsed, LARGEST_ORDER, strict=True)):
+            return parsed
+    raise InputError(f"--order {text} is not an order up to {LARGEST_ORDER}. Give P,D,Q, as in 2,1,2.")

@@ -1,0 +1,35 @@
+"""The scale on which load is modelled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattshed.core.arrays import Floats
+
+# The scale turns from linear to logarithmic at this share of a series' mean magnitude.
+KNEE_SHARE = 0.5
+# Nothing is forecast further than this outside the history's range: at most a factor of about three.
+HEADROOM = 1.2
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The inverse hyperbolic sine: like a logarithm for large loads, yet defined at zero and for exports."""
+
+    knee_kwh: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, history_kwh: Floats) -> "Scale":
+        knee_kwh = KNEE_SHARE * float(np.nanmean(np.abs(history_kwh))) or 1.0
+        low, high = np.arcsinh(np.array([np.nanmin(history_kwh), np.nanmax(history_kwh)]) / knee_kwh)
+        return cls(knee_kwh, 0.0 if low >= 0 else low - HEADROOM, high + HEADROOM)
+
+    def compress(self, kwh: Floats) -> Floats:
+        values: Floats = np.arcsinh(kwh / self.knee_kwh)
+        return values
+
+    def expand(self, values: Floats) -> Floats:
+        """Back to kWh. A series that has never been negative stays so."""
+        return self.knee_kwh * np.sinh(np.clip(values, self.lowest, self.highest))

@@ -1,0 +1,163 @@
+"""What a series' past says of its future, as signals for a regression to blend.
+
+The starting point is the usual day: a fading mean of the days before, slot by slot. Each signal is a correction to
+it, read from nothing later than the forecast's origin.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wattshed import arima
+from wattshed.core.arrays import Floats
+from wattshed.forecasting.fading import fading_means
+from wattshed.forecasting.timeline import Rows, Timeline
+
+USUAL_MEMORY_DAYS = 10.0
+SHAPE_MEMORIES_DAYS = (0.3, 3.0, 50.0)
+# Shapes are taken about this slow level, so that a change of level does not look like one of shape.
+SHAPE_LEVEL_HOURS = 36.0
+LEVEL_MEMORIES_HOURS = (0.01, 1.5, 6.0, 72.0)
+# This share of the last days' change of shape is expected to repeat, and so is no news about the level.
+REPEATED_SHARE, REPEATED_MEMORY_DAYS = 0.3, 2.0
+# A step is a gap between the levels of two memories. It counts in full at the larger multiple of the usual gap.
+STEP_MEMORIES_HOURS, STEP_MULTIPLES, USUAL_GAP_HOURS = (3.5, 48.0), (2.3, 4.5), 480.0
+SMALLEST_GAP = 1e-6
+BIAS_UNIT = 0.1
+ARIMA_DAYS = 28
+
+
+class Signal(NamedTuple):
+    prior: float
+    """Its weight before any data is seen."""
+    fades_hours: float = np.inf
+    """How far ahead its weight falls by a factor of e."""
+    shared: bool = False
+    """Whether the total's reading of it is worth knowing too."""
+    stiffness: float = 1.0
+    """The precision of the prior."""
+
+
+# The smooth part and the detail of a day's shape, in the order in which `read_signals` stacks them.
+SHAPES = {
+    "yesterday": Signal(0.15, shared=True),
+    "last days": Signal(0.25, shared=True),
+    "last weeks": Signal(0.0),
+    "usual": Signal(0.0),
+    "yesterday's detail": Signal(0.05, shared=True),
+    "last days' detail": Signal(0.3, shared=True),
+    "last weeks' detail": Signal(0.1),
+    "usual detail": Signal(-0.1),
+}
+# Several signals may read one level, to let its weight fall with the lead as the data wants.
+LEVELS = [
+    ("day", Signal(0.65, shared=True)),
+    ("day", Signal(0.15, 6)),
+    ("latest", Signal(0.1, 0.5)),
+    ("latest", Signal(0.1, 3)),
+    ("hour", Signal(0.1, 3)),
+    ("hour", Signal(0.06, shared=True)),
+    ("hours", Signal(0.1, 6)),
+    ("hours", Signal(0.1, shared=True)),
+    ("days", Signal(0.1)),
+    ("step", Signal(0.7, stiffness=10)),
+    ("bias", Signal(0.0)),
+]
+REMAINDER = Signal(0.35, shared=True)
+SIGNALS = [*SHAPES.values(), *(signal for _, signal in LEVELS), REMAINDER]
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What was known at each of the timeline's origins."""
+
+    timeline: Timeline
+    usual: Floats
+    """(origins, slots)."""
+    shapes: Floats
+    """(signals, origins, slots)."""
+    levels: Floats
+    """(signals, origins)."""
+    remainder: Floats
+    """(origins, slots): ARIMA's forecast, for the next day, of what the usual day and the last day's level leave."""
+    order: arima.Order | None
+    """None where there are too few values for ARIMA."""
+
+    def at(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The usual day (origins, leads) and `SIGNALS` (signals, origins, leads) for these forecasts."""
+        timeline = self.timeline
+        origin = np.searchsorted(timeline.origins, rows.origins)
+        place = origin[:, None] * timeline.slots + timeline.grid.slot[rows.targets]
+        fades_hours = np.array([[signal.fades_hours] for _, signal in LEVELS])
+        # Rounding spares the regression subnormal numbers, which are slow.
+        fading = np.exp(-(rows.leads + 0.5) * timeline.grid.hours / fades_hours).round(6).astype(np.float32)
+        parts = [
+            self.shapes.reshape(len(SHAPES), -1).take(place, 1),
+            self.levels[:, origin, None] * fading[:, None],
+            self.remainder[None, origin].take(rows.leads, 2, mode="clip"),
+        ]
+        return self.usual.take(place), np.concatenate(parts)
+
+
+def read_signals(values: Floats, timeline: Timeline, order: arima.Order | None) -> Signals:
+    """`values` is the history, less the effects of weather and weekday."""
+    slot, hours, last = timeline.grid.slot, timeline.grid.hours, timeline.origins - 1
+    level = fading_means(values, [SHAPE_LEVEL_HOURS / hours]).after[0]
+    usual_means = fading_means(values, [USUAL_MEMORY_DAYS], slot)
+    usual = _at_origins(usual_means.after, timeline)[0]
+    usual = np.where(np.isnan(usual), level[last, None].astype(np.float32), usual)
+    days = _at_origins(fading_means(values - level, [USUAL_MEMORY_DAYS, *SHAPE_MEMORIES_DAYS], slot).after, timeline)
+    _, smooth, detail = timeline.split(_or_zero(np.concatenate([days[1:] - days[0], usual[None]])))
+
+    left = values - usual_means.before[0]
+    day_level = _running_mean(left, timeline.slots)[last]
+    change_of_shape = left - fading_means(left, [timeline.slots]).after[0]
+    left -= REPEATED_SHARE * _or_zero(fading_means(change_of_shape, [REPEATED_MEMORY_DAYS], slot).before[0])
+    faded = fading_means(left, np.array(LEVEL_MEMORIES_HOURS) / hours).after[:, last] - day_level
+    readings = dict(zip(("latest", "hour", "hours", "days"), faded, strict=True))
+    readings |= {"day": day_level, "step": _step(left, hours)[last], "bias": np.full(len(last), BIAS_UNIT)}
+    levels = _or_zero(np.array([readings[name] for name, _ in LEVELS], np.float32))
+    remainder, order = _forecast_remainder(left - _running_mean(left, timeline.slots), timeline, order)
+    return Signals(timeline, usual, np.concatenate([smooth, detail]), levels, remainder.astype(np.float32), order)
+
+
+def _at_origins(means: Floats, timeline: Timeline) -> Floats:
+    """(memories, origins, slots), from fading means by slot."""
+    padded = np.full((len(means), timeline.known + 1), np.nan, np.float32)
+    padded[:, :-1] = means
+    return padded.take(timeline.latest, 1)
+
+
+def _or_zero(values: Floats) -> Floats:
+    return np.where(np.isnan(values), 0, values)
+
+
+def _running_mean(values: Floats, count: int) -> Floats:
+    """The mean of the last `count` values. A missing one counts as the level before it."""
+    filled = _or_zero(np.where(np.isnan(values), fading_means(values, [count]).after[0], values))
+    sums = np.cumsum(np.concatenate([np.zeros(count), filled]))
+    means: Floats = (sums[count:] - sums[:-count]) / count
+    return means
+
+
+def _step(left: Floats, hours: float) -> Floats:
+    """A recent change of level, where it is too large to be the noise that usually dies away."""
+    recent, earlier = fading_means(left, np.array(STEP_MEMORIES_HOURS) / hours).after
+    gap = recent - earlier
+    usual_gap = fading_means(np.abs(gap), [USUAL_GAP_HOURS / hours]).after[0] + SMALLEST_GAP
+    step: Floats = gap * np.interp(np.abs(gap) / usual_gap, STEP_MULTIPLES, [0, 1])
+    return step
+
+
+def _forecast_remainder(
+    left: Floats, timeline: Timeline, order: arima.Order | None
+) -> tuple[Floats, arima.Order | None]:
+    recent = left[-ARIMA_DAYS * timeline.slots :]
+    if not arima.can_fit(recent, order or arima.Order(1, 0, 1)):
+        return np.zeros((len(timeline.origins), 1)), None
+    if order:
+        model = arima.fit(recent, order)
+    else:
+        model = arima.select(recent, most_p=3, most_q=2, d=0, finalists=1, tolerance=0.1)
+    return model.forecast_from(left, timeline.origins, timeline.slots).round(6), model.order

@@ -1,0 +1,92 @@
+"""`backtest`: how well the forecast would have done."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Unpack
+
+import polars as pl
+
+from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder
+from wattshed.core.progress import log
+from wattshed.core.times import Duration, duration_s
+from wattshed.forecasting.backtesting import Replay, replay
+from wattshed.forecasting.settings import Forecaster
+from wattshed.jobs.forecast import forecast_settings, read_grouping
+from wattshed.jobs.result import Result
+from wattshed.readings.fleet import open_fleet
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.report.backtest import backtest_findings, backtest_page
+from wattshed.report.page import Page
+
+LONGEST_EVERY_DAYS = 366
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest(Result):
+    """Past forecasts' errors, beside those of naive forecasts."""
+
+    replay: Replay
+    source_name: str
+
+    @property
+    def scores(self) -> pl.DataFrame:
+        """For each `series`, `horizon` and `method`: `wape`, `mape` and band `coverage` as fractions, the `points`
+        scored, and `mape_left_out`, those of them whose load was zero."""
+        return self.replay.scores
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """The fallbacks that the forecasts took."""
+        return self.replay.notes
+
+    def report(self) -> Page:
+        return backtest_page(self.replay, self.source_name)
+
+    def summary(self) -> str:
+        return "\n".join(backtest_findings(self.replay))
+
+    def write(self, folder: OutputFolder) -> None:
+        folder.table("scores", self.scores)
+        folder.text("report.html", self.report().html())
+
+
+def backtest(
+    sources: Sources,
+    segments: Sources | None = None,
+    *,
+    origins: int = 14,
+    every: Duration = "24h",
+    horizon: Duration = "24h",
+    weather: Sources | None = None,
+    holidays: str | None = None,
+    events: Sources | None = None,
+    forecaster: Forecaster = "like-days",
+    order: str | Sequence[int] | None = None,
+    **options: Unpack[FleetOptions],
+) -> Backtest:
+    """Forecast from `origins` past moments, `every` so long apart, and score each against what followed.
+
+    Each is the forecast that `forecast` gives on the readings before its origin. The other arguments are its own.
+    """
+    if not isinstance(origins, Integral) or origins < 1:
+        raise InputError(f"--origins is {origins!r}; give a whole number from 1.")
+    if not 0 < (every_minutes := duration_s(every, "--every") / 60) <= LONGEST_EVERY_DAYS * 1440:
+        raise InputError(f"--every {every} is out of range. Give more than nothing and at most {LONGEST_EVERY_DAYS}d.")
+    with open_fleet(sources, options) as fleet:
+        settings, side_inputs = forecast_settings(
+            fleet.grid.tz,
+            horizon=horizon,
+            weather=weather,
+            holidays=holidays,
+            events=events,
+            forecaster=forecaster,
+            order=order,
+        )
+        grouping, label_inputs = read_grouping(fleet, segments)
+        replayed = replay(fleet, grouping, settings, origins, math.ceil(every_minutes))
+    for note in replayed.notes:
+        log.warning(note)
+    return Backtest(replayed, fleet.name, inputs=fleet.inputs + side_inputs + label_inputs)
