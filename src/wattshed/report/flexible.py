@@ -12,10 +12,10 @@ from wattshed.report.page import Block, Chart, ChartGrid, Page, Section, Table
 from wattshed.report.segments import MOST_CHARTED, MOST_TABULATED
 
 _TITLES = dict(
-    zip(PARTS, ("vehicle charging", "water heating and storage", "heating", "cooling", "other load"), strict=True)
+    zip(PARTS, ("vehicle charging", "water or storage heating", "heating", "cooling", "other load"), strict=True)
 )
 _COLORS = dict(zip(PARTS, (*map(charts.color, (2, 0, 4, 5)), charts.PALE), strict=True))
-_MOST_TOLD, _MOST_METERS = 5, 15
+_MOST_TOLD, _MOST_METERS = 4, 15
 _NOTABLE_SHARE = 0.1
 _SHORT_HISTORY_DAYS = 21
 _UNSEEN = (
@@ -93,11 +93,13 @@ def _caveats(examination: Examination) -> list[str]:
         )
     if not loads.explained.all():
         share = wording.percent(1 - loads.explained.mean())
-        notes.append(f"The weather is missing for {share} of the time, which is left out of heating and the peaks.")
+        notes.append(f"The weather is missing for {share} of the time, so the peaks leave that out.")
     if short := int((examined["days"] < _SHORT_HISTORY_DAYS).sum()):
         notes.append(
             f"Under {_SHORT_HISTORY_DAYS} days were read for {wording.count(short, 'meter')}, so more is missed there."
         )
+    if shifted := examined["shifted_on"].count():
+        notes.append(f"Use changed severalfold at {wording.count(shifted, 'meter')}; only the days since are judged.")
     if solar := int(examined["solar"].sum()):
         notes.append(f"Solar panels hide some daytime load at {wording.count(solar, 'meter')}.")
     if reasons := examination.meters["reason"].drop_nulls().value_counts().sort("reason").rows():
@@ -138,10 +140,10 @@ def _peak_blocks(loads: SegmentLoads) -> list[Block]:
     header = ["Segment", "Usual hour", "Peak", *(_TITLES[part].capitalize() for part in parts)]
     labels = list(loads.names)
     days = [
-        _day_chart(loads, labels.index(label), f"{wording.brief(name)}: average day", 220)
+        _day_chart(loads, labels.index(label), wording.brief(name), 220)
         for label, name in ranked.filter(pl.col("segment") != TOTAL).head(MOST_CHARTED).select("segment", "name").rows()
     ]
-    return [Table(header, rows, caption), *([ChartGrid(days)] if len(days) > 1 else [])]
+    return [Table(header, rows, caption), *(["Each segment's average day:", ChartGrid(days)] if len(days) > 1 else [])]
 
 
 def _day_chart(loads: SegmentLoads, row: int | None, title: str, height_px: int) -> Chart:

@@ -13,9 +13,10 @@ from wattshed.appliances.flexible.table import TypicalDays, typical_days
 from wattshed.appliances.flexible.thermal import felt_c
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
-from wattshed.readings.cleaning import READ, clean
+from wattshed.readings.cleaning import READ, CleanShard, clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
+from wattshed.readings.quality import findings
 from wattshed.readings.shard import Shard
 
 FINEST_MINUTES = 15
@@ -106,15 +107,24 @@ def _felt_during(grid: TimeGrid, weather: pl.DataFrame) -> Floats:
 def _examine_shard(felt: Floats | None, shard: Shard) -> list[_Batch]:
     cleaned, grid = clean(shard), _working_grid(shard.grid)
     # An estimate or a filled gap says nothing of what switched, though it counts in a segment's total.
-    read_kw = _power_kw(np.where((cleaned.state == READ) & ~shard.estimated, cleaned.kwh, np.nan), shard.grid)
+    trusted = (cleaned.state == READ) & ~shard.estimated
+    # Use that jumps severalfold, by a fault or a new occupant, would pass for heating. Only what follows is judged.
+    shifted_at = _level_shifts(cleaned)
+    trusted &= shard.grid.epoch_s >= shifted_at.dt.epoch("s").fill_null(shard.grid.start_s).to_numpy()[:, None]
+    read_kw = _power_kw(np.where(trusted, cleaned.kwh, np.nan), shard.grid)
     total_kw = _power_kw(cleaned.without_spikes(), shard.grid)
     days = (read_kw == read_kw).sum(1) * grid.hours / HOURS
     short = pl.when(pl.col("days") < FEWEST_DAYS).then(pl.lit(TOO_SHORT))
     meters = shard.meters.select("meter_id", "segment", "group", reason=cleaned.reasons, days=days.round(1))
-    meters = meters.with_columns(pl.col("reason").fill_null(short))
+    meters = meters.with_columns(pl.col("reason").fill_null(short), shifted_on=shifted_at.dt.date())
     size = max(_BATCH_CELLS // grid.length, 1)
     batches = [slice(first, first + size) for first in range(0, len(shard), size)]
     return [_examine_batch(meters[rows], read_kw[rows], total_kw[rows], grid, felt) for rows in batches]
+
+
+def _level_shifts(shard: CleanShard) -> pl.Series:
+    shifts = findings(shard).filter(code="level_shift")
+    return shard.raw.meters.join(shifts, "meter_id", "left", maintain_order="left")["timestamp"]
 
 
 def _examine_batch(
@@ -125,6 +135,9 @@ def _examine_batch(
     split = split_loads(read_kw, grid, felt)
     found = np.asarray(split.size.any(0))
     parts_kw = split.power_kw[:, found]
+    # All of a meter's means are over the same intervals, so that its parts never exceed its whole.
+    unknown = np.isnan(parts_kw).any(0)
+    parts_kw[:, unknown], read_kw[found] = np.nan, np.where(unknown, np.nan, read_kw[found])
 
     energy_kwh = np.zeros(split.size.shape)
     energy_kwh[:, found] = HOURS * mean_known(parts_kw, 2, 0)
