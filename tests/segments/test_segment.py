@@ -102,7 +102,7 @@ class TestPoison:
         assert same_partition(attacked.labels["segment"][:200], habits(200))
         centers = [result.centers.sort("name", "day_type", "hour")["relative_load"] for result in (clean, attacked)]
         np.testing.assert_allclose(*centers, atol=1e-4)
-        reason = {"plausible": None, "huge": "freak size"}.get(attack, "freak profile")
+        reason = "freak size" if attack == "huge" else "freak profile"
         assert set(attacked.labels["reason"][200:]) == {reason}
 
     def test_whole_series_survive_a_huge_meter(self):
@@ -110,6 +110,9 @@ class TestPoison:
         power_kw /= power_kw.mean(1, keepdims=True)
         result = segment(np.vstack([power_kw, 1e30 * power_kw[:1]]), 4, profile="series")
         assert same_partition(result.labels["segment"], [*habits(), "set aside"])
+
+    def test_a_sizeable_group_that_gets_no_segment_of_its_own_is_no_freak(self):
+        assert segment(habit_kw(np.repeat([2, 8, 19, 13], [31, 31, 31, 7])), 3).labels["reason"].null_count() == 100
 
     def test_min_share_admits_a_small_group(self):
         planted = np.repeat([2, 8, 19, 13], [70, 70, 70, 4])

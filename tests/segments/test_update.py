@@ -150,6 +150,10 @@ class TestAssign:
         assert [assigned.names[segment] for segment in assigned.labels["segment"][:2]] == ["evening peak", "night peak"]
         assert assigned.labels.row(2) == ("m0002", -1, "freak profile")
 
+    def test_one_noisy_day_does_not_make_a_freak(self, fitted):
+        power_kw = habit_kw(habits(40), days=1) * np.random.default_rng(0).gamma(3, size=(40, 24))
+        assert wattshed.assign(readings(power_kw), fitted).labels["reason"].null_count() == 40
+
     def test_weekdays_alone_are_not_held_against_a_quiet_weekend(self):
         power_kw = habit_kw([12] * 10 + [12.7] * 10)
         power_kw[:10, np.arange(14 * 24) // 24 % 7 >= 5] *= 0.05

@@ -23,7 +23,7 @@ from wattshed.segments.model import FILE_NAME, model_path
 from wattshed.segments.portrait import group_labels, portray, segment_loads
 from wattshed.segments.settings import Profile
 from wattshed.segments.study import Study
-from wattshed.segments.updating import update_model
+from wattshed.segments.updating import fold_in, resettle
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,8 +80,10 @@ class Segmentation(Result):
 class Update(Segmentation):
     """`labels` covers every meter so far, and `loads` the new files."""
 
-    moves: pl.DataFrame
-    """`meter_id`, `previous_segment` and `segment` of each known meter whose segment changed."""
+    @property
+    def moves(self) -> pl.DataFrame:
+        """`meter_id`, `previous_segment` and `segment` of each known meter whose segment changed."""
+        return self.study.moves
 
     def write(self, folder: OutputFolder) -> None:
         super().write(folder)
@@ -160,10 +162,12 @@ def update(
     if certify and saved.series:
         raise InputError("Certifying whole series needs all of the readings. Use `segment --certify` on every file.")
     with open_fleet(sources, _as_fitted(saved, options)) as fleet:
-        saved, changes = update_model(fleet, saved, skip_revised=skip_revised)
+        previous = saved.labels
+        saved, changes = fold_in(fleet, saved, skip_revised=skip_revised)
+        saved, moves = resettle(saved, previous, changes)
         proof = certificate.certify(fleet, saved) if certify else None
-        study = Study(fleet.name, saved, portray(fleet, saved), certificate=proof, changes=changes)
-        return Update(study, changes.moves, inputs=fleet.inputs + read)
+        study = Study(fleet.name, saved, portray(fleet, saved), certificate=proof, changes=changes, moves=moves)
+        return Update(study, inputs=fleet.inputs + read)
 
 
 def study_fleet(fleet: Fleet, settings: SegmentSettings) -> Study:

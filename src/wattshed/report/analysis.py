@@ -16,7 +16,7 @@ from wattshed.segments.study import Study
 def findings(study: Study, forecast: GroupForecast | None) -> list[str]:
     """What a reader should know first."""
     return [
-        *([segments.changes_finding(study.changes)] if study.changes else []),
+        *([segments.changes_finding(study.changes, len(study.moves))] if study.changes else []),
         *peak_findings(study),
         segments.kinds_finding(study),
         *(forecast_findings(forecast, _titles(study)) if forecast else []),
@@ -28,7 +28,7 @@ def findings(study: Study, forecast: GroupForecast | None) -> list[str]:
 def analysis_page(study: Study, forecast: GroupForecast | None) -> Page:
     portrait, grid = study.portrait, study.portrait.grid
     sections: list[Section] = [
-        *([segments.changes_section(study, study.changes)] if study.changes else []),
+        *([segments.changes_section(study)] if study.changes else []),
         segments.shapes_section(study),
         peak_section(study),
         *(forecast_sections(forecast, _titles(study)) if forecast else []),

@@ -67,7 +67,10 @@ def shares(wholes: Sequence[str], parts: Sequence[tuple[str, str, ArrayLike]]) -
         {"type": "bar", "x": _values(share), "y": rows, "name": _label(name), "marker": {"color": color}, **style}
         for name, color, share in parts
     ]
-    axes = {"xaxis": {"visible": False, "range": [0, 1]}, "yaxis": {"autorange": "reversed", "showgrid": False}}
+    axes: dict[str, Any] = {
+        "xaxis": {"visible": False, "range": [0, 1]},
+        "yaxis": {"autorange": "reversed", "showgrid": False},
+    }
     return figure(
         traces, "", "", legend=False, hovermode="closest", uniformtext={"mode": "hide", "minsize": 11}, **axes
     )

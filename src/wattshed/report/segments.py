@@ -51,8 +51,8 @@ def certificate_finding(certificate: Certificate, k: int) -> str:
     return claim if certificate.helpful else f"{claim} That bound is too weak to help; the true gap may be far smaller."
 
 
-def changes_finding(changes: Changes) -> str:
-    moved = wording.count(len(changes.moves), "meter")
+def changes_finding(changes: Changes, moves: int) -> str:
+    moved = wording.count(moves, "meter")
     added = f"{wording.count(changes.new_days, 'meter-day')} and {wording.count(changes.new_meters, 'new meter')}"
     notes = {
         "Already in the model, and not counted again: {}.": (changes.repeated_days, "meter-day"),
@@ -162,13 +162,13 @@ def _distinctness(silhouette: float, sampled_meters: int) -> str:
     )
 
 
-def changes_section(study: Study, changes: Changes) -> Section:
+def changes_section(study: Study) -> Section:
     blocks: list[Block] = [
         "Segments keep their numbers. Their shapes and sizes rest on every day so far; loads, the peak and the "
         "findings on quality are of the new files alone."
     ]
-    if len(changes.moves):
-        routes = changes.moves.group_by("previous_segment", "segment").agg(pl.len(), pl.col("meter_id").min())
+    if len(study.moves):
+        routes = study.moves.group_by("previous_segment", "segment").agg(pl.len(), pl.col("meter_id").min())
         routes = routes.sort("len", "meter_id", descending=[True, False]).head(_MOST_MOVES)
         rows = [
             [segment_title(study, previous), segment_title(study, segment), f"{meters:,}", example]

@@ -163,7 +163,7 @@ def _shares_table(study: Study) -> Table:
     )
     if len(shown) < len(study.segments):
         caption += f" These are the {len(shown)} largest shares; the segments table has them all."
-    header = ["Segment", "Share of meters", "Load at the peak", "Share of the peak", "Share of busiest times"]
+    header = ["Segment", "Meters", "Load at the peak", "Share of peak", "At busiest times"]
     return Table(header, rows, caption, colors=[charts.color(segment) for segment in shown["segment"]])
 
 

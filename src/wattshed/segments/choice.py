@@ -9,7 +9,7 @@ import polars as pl
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
 from wattshed.kmeans import Summary, nearest, silhouettes, solve
-from wattshed.segments.robust import steady_centers
+from wattshed.segments.robust import refined_centers, steady_centers
 from wattshed.segments.settings import FEWEST_SEGMENTS, MOST_CHOSEN_SEGMENTS, SegmentSettings
 
 MOST_SHARE = 0.5
@@ -17,7 +17,7 @@ MOST_SHARE = 0.5
 SILHOUETTE_TIE = 0.01
 # Where every split has a segment above MOST_SHARE, those this close to the most even one compete.
 _NEARLY_AS_EVEN = 0.1
-_MOST_REPAIRS = 6
+_MOST_REPAIRS = 10
 _MOST_SHARE_IGNORED = 0.2
 # Centres closer than this, relative to their length, differ by the rounding of readings alone.
 _SAME_CENTER = 0.005
@@ -110,12 +110,17 @@ def _split(summary: Summary, k: int, fewest: int, seed: int) -> Split | None:
         centers = solve(Summary(points[heeded], weights[heeded]), k, seed=seed)
         if len(centers) < k or not _distinct(centers := steady_centers(points, weights * heeded, centers)):
             break
+        if not heeded.all():
+            centers = refined_centers(points, weights, centers, fewest)
         labels = nearest(points, centers)[0]
         split = Split(centers, np.bincount(labels, weights, k).astype(np.float64))
         if best is None or split.sizes.min() > best.sizes.min():
             best = split
-        heeded &= split.sizes[labels] >= fewest
-        if split.sizes.min() >= fewest or weights[~heeded].sum() > _MOST_SHARE_IGNORED * weights.sum():
+        # The tiniest go first, as they may well join another tiny group and make it large enough.
+        held = np.bincount(labels, weights * heeded, k)
+        tiny = (split.sizes < fewest) & (held > 0)
+        heeded &= ~(tiny & (held < 2 * held.min(where=tiny, initial=np.inf)))[labels]
+        if not tiny.any() or weights[~heeded].sum() > _MOST_SHARE_IGNORED * weights.sum():
             break
     return best
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -41,9 +42,11 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Reduced:
-    """One shard, or all of them."""
+    """All that leaves a shard."""
 
+    rows: Ints
     tally: Tally
+    marks: Ints
     faults: pl.Series
     summary: Summary | None
     sample: Floats
@@ -52,36 +55,36 @@ class _Reduced:
 def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
     """Segment an open fleet. Shapes take one pass over its shards, and whole series two."""
     require_a_day(fleet)
-    reduced, ledger = _reduce_fleet(fleet, settings)
-    tally, usable = reduced.tally, reduced.faults.is_null().to_numpy()
-    assert reduced.summary
-    distance, summary, sample = _without_freaks(reduced.summary, reduced.sample, settings.profile)
-    centers, choice = (choose if settings.profile == "shape" else _choose_series)(summary, sample, settings)
-    limits = FreakLimits(distance, robust.freak_size_kw(tally.size_kw()[usable]))
-    meters = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": reduced.faults})
+    tally, ledger, faults, summary, sample = _reduce_fleet(fleet, settings)
+    meters, usable = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": faults}), faults.is_null().to_numpy()
+    distance, summary, sample = _without_freaks(summary, sample, settings.profile)
+    size_kw, usual_hours = robust.freak_size_kw(tally.size_kw()[usable]), float(np.median(tally.hours[usable]))
 
-    series = None
     if settings.profile == "shape":
-        centers, labels = settle_shapes(meters, tally, centers, limits)
+        centers, choice = choose(summary, sample, settings)
+        limits = FreakLimits(size_kw, robust.misfit_distance(*nearest(sample, centers)), usual_hours, distance)
+        centers, labels = settle_shapes(meters, tally, centers, limits, choice.fewest_meters)
+        series = None
     else:
-        limits = replace(limits, distance=distance / fleet.grid.length**0.5)
+        centers, choice = _choose_series(summary, sample, settings)
+        distance_kwh = distance / math.sqrt(fleet.grid.length)
+        limits = FreakLimits(size_kw, distance_kwh, usual_hours, distance_kwh)
         sums = np.concatenate(list(fleet.map(partial(_series_misfit, centers), "Labelling")))
         series = SeriesState(fleet.grid, Misfit(sums))
         labels = label(meters, tally, *series.misfit.closest(), limits)
-    model = SegmentModel(
-        fleet.grid.tz, "net" if fleet.net else "import", centers, limits, labels, tally, ledger, series
-    )
+    load: Literal["net", "import"] = "net" if fleet.net else "import"
+    model = SegmentModel(fleet.grid.tz, load, centers, limits, choice.fewest_meters, labels, tally, ledger, series)
     model = _largest_first(model)
     return Fit(model, choice, certify(fleet, model) if settings.certify else None)
 
 
 def settle_shapes(
-    meters: pl.DataFrame, tally: Tally, centers: Floats, limits: FreakLimits
+    meters: pl.DataFrame, tally: Tally, centers: Floats, limits: FreakLimits, fewest: int
 ) -> tuple[Floats, pl.DataFrame]:
     """Refine `centers` on every meter's shape, and label the meters. Doing so again changes nothing."""
     points = tally.points()
     members = label(meters, tally, *nearest(points, centers), limits)["segment"].to_numpy() != SET_ASIDE
-    centers = robust.steady_centers(points, members.astype(np.float64), centers)
+    centers = robust.refined_centers(points, members.astype(np.float64), centers, fewest)
     return centers, label(meters, tally, *nearest(points, centers), limits)
 
 
@@ -91,7 +94,8 @@ def require_a_day(fleet: Fleet) -> None:
         raise InputError(f"{fleet.name}: the readings cover {hours:.3g} hours, but a daily shape needs a whole day.")
 
 
-def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[_Reduced, Ledger]:
+def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[Tally, Ledger, pl.Series, Summary, Floats]:
+    """Every meter's sums, days and fault, then a summary and a sample of the usable meters' profiles."""
     meters = len(fleet.meter_ids)
     dimensions = PLACES if settings.profile == "shape" else _series_length(fleet, settings.largest_k)
     sampled = min(max(_SAMPLE_VALUES // dimensions, _FEWEST_SAMPLED), SAMPLE_METERS)
@@ -101,9 +105,9 @@ def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[_Reduced, Le
     samples: list[Floats] = []
 
     def summaries() -> Iterator[Summary]:
-        for rows, shard, marks in shards:
-            tally[rows] = shard.tally
-            ledger.add(days_of(fleet.grid), rows, marks)
+        for shard in shards:
+            tally[shard.rows] = shard.tally
+            ledger.add(days_of(fleet.grid), shard.rows, shard.marks)
             faults.append(shard.faults)
             if shard.summary:
                 samples.append(shard.sample)
@@ -116,10 +120,10 @@ def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[_Reduced, Le
             )
 
     summary = merge(summaries(), settings.largest_k, seed=settings.seed)
-    return _Reduced(tally, pl.concat(faults), summary, np.concatenate(samples)), ledger.finish()
+    return tally, ledger.finish(), pl.concat(faults), summary, np.concatenate(samples)
 
 
-def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard) -> tuple[Ints, _Reduced, Ints]:
+def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard) -> _Reduced:
     cleaned = clean(shard)
     counted = count_hours(cleaned)
     faults = faults_of(cleaned, counted.tally)
@@ -131,7 +135,7 @@ def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard)
     )
     rng = np.random.default_rng([settings.seed, shard.first_meter])
     sample = points[rng.permutation(len(points))[: math.ceil(sampled_share * len(shard))]]
-    return shard.first_meter + np.arange(len(shard)), _Reduced(counted.tally, faults, summary, sample), counted.fresh
+    return _Reduced(shard.first_meter + np.arange(len(shard)), counted.tally, counted.fresh, faults, summary, sample)
 
 
 def _series_length(fleet: Fleet, k: int) -> int:

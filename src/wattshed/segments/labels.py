@@ -19,9 +19,17 @@ FREAKS = (FREAK_PROFILE, FREAK_SIZE)
 class FreakLimits:
     """Fixed at the first fit, so that later files cannot widen them."""
 
-    distance: float
-    """From the nearest centre, as a root mean square."""
     size_kw: float
+    distance: float
+    """From the nearest centre, as a root mean square, for a meter read for `usual_hours` or more."""
+    usual_hours: float
+    most_distance: float
+
+    def distance_for(self, hours: Ints) -> Floats:
+        """Fewer readings give a noisier profile, so the limit widens as a standard error does."""
+        widening = np.sqrt(np.maximum(self.usual_hours / np.maximum(hours, 1), 1))
+        limit: Floats = np.minimum(self.distance * widening, self.most_distance)
+        return limit
 
 
 def faults_of(shard: CleanShard, tally: Tally) -> pl.Series:
@@ -32,7 +40,7 @@ def faults_of(shard: CleanShard, tally: Tally) -> pl.Series:
 
 def freaks(tally: Tally, mean_squares: Floats, limits: FreakLimits) -> tuple[Bools, Bools]:
     """Which meters are too large, and which too far from their centre. A solar home is never too far."""
-    far = mean_squares > limits.distance**2
+    far = mean_squares > limits.distance_for(tally.hours) ** 2
     if far.any():
         far[far] = ~exports_solar(tally[far].points())
     return tally.size_kw() > limits.size_kw, far

@@ -42,6 +42,8 @@ class SegmentModel:
     centers: Floats
     """A row per segment: shapes as `shapes.to_points` gives them, or series in kWh."""
     limits: FreakLimits
+    fewest_meters: int
+    """The size below which a segment was held to be tiny."""
     labels: pl.DataFrame
     """`meter_id`, `segment` and `reason`, in the order of the tally and the ledger."""
     tally: Tally
@@ -81,6 +83,7 @@ class SegmentModel:
             "tz": self.tz,
             "load": self.load,
             "limits": asdict(self.limits),
+            "fewest_meters": self.fewest_meters,
             "grid": asdict(self.series.grid) if self.series else None,
             "pages": [[page.days.start, page.days.stop] for page in self.ledger.pages],
         }
@@ -112,6 +115,7 @@ class SegmentModel:
                 settings["load"],
                 arrays["centers"],
                 FreakLimits(**settings["limits"]),
+                int(settings["fewest_meters"]),
                 labels,
                 Tally(*(arrays[name] for name in Tally.zeros(0).arrays())),
                 _read_ledger(stored, len(labels)),

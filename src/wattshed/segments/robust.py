@@ -8,6 +8,9 @@ from wattshed.kmeans import lloyd, nearest
 # A freak is far from all but this share of the fleet: so far, by both of the two measures below.
 COMPANY_SHARE = 0.05
 FREAK_TIMES_NORM, FREAK_TIMES_ISOLATION, ORDINARY_QUANTILE = 2.0, 3.0, 0.9
+# A shape is a misfit beyond all of these: a distance in mean loads, multiples of quantiles of every meter's distance,
+# and a multiple of the widest segment's median.
+LEAST_MISFIT, MISFIT_TIMES_QUANTILE, MISFIT_TIMES_WIDEST = 0.5, {0.9: 3.0, 0.95: 1.5}, 2.0
 # A meter this many times the size of all but the largest few is taken for a wrong unit or a substation.
 FREAK_TIMES_SIZE, LARGE_QUANTILE = 100.0, 0.95
 # A member pulls on its centre only within this many times the segment's median distance.
@@ -42,6 +45,14 @@ def freak_distance(sample: Floats) -> float:
     return float(max(FREAK_TIMES_NORM * usual_norm, FREAK_TIMES_ISOLATION * wide_isolation))
 
 
+def misfit_distance(labels: Ints, squared_distances: Floats) -> float:
+    """The distance from its centre at which a shape is unlike its segment, judged by how well the others fit."""
+    distances = np.sqrt(squared_distances)
+    widest = max(np.quantile(distances[labels == label], 0.5, method="higher") for label in np.unique(labels))
+    by_fleet = (times * np.quantile(distances, share, method="lower") for share, times in MISFIT_TIMES_QUANTILE.items())
+    return float(max(LEAST_MISFIT, MISFIT_TIMES_WIDEST * widest, *by_fleet))
+
+
 def freak_size_kw(size_kw: Floats) -> float:
     return FREAK_TIMES_SIZE * float(
         np.quantile(size_kw, LARGE_QUANTILE, method="lower" if len(size_kw) > 2 else "higher")
@@ -60,6 +71,13 @@ def steady_centers(points: Floats, weights: Floats, centers: Floats) -> Floats:
             break
         centers = lloyd(points, centers, weights=weights * pulling)
     return centers
+
+
+def refined_centers(points: Floats, weights: Floats, centers: Floats, fewest: int) -> Floats:
+    """`steady_centers`, unless they would shrink a segment to under `fewest`, as a few odd meters can."""
+    refined = steady_centers(points, weights, centers)
+    before, after = (np.bincount(nearest(points, each)[0], weights, len(centers)) for each in (centers, refined))
+    return centers if (after < np.minimum(before, fewest)).any() else refined
 
 
 def _within_reach(labels: Ints, squared_distances: Floats, weights: Floats, k: int) -> Bools:

@@ -13,6 +13,9 @@ FEWEST_SEGMENTS, MOST_CHOSEN_SEGMENTS, MOST_SEGMENTS = 3, 10, 1000
 DEFAULT_MIN_SHARE = 0.03
 # With many segments, the smallest may be this fraction of an even split.
 _SHARE_OF_EVEN_SPLIT = 0.25
+# A share is rounded up to whole meters as far as this many, and to the nearest beyond.
+_LARGEST_FLOOR = 3
+_CROWDED_METERS_PER_SEGMENT = 3
 
 
 @dataclass(frozen=True)
@@ -45,5 +48,6 @@ class SegmentSettings:
         share = self.min_share
         if share is None:
             share = min(DEFAULT_MIN_SHARE, _SHARE_OF_EVEN_SPLIT / (self.k or 1))
-        alone_allowed = self.min_share == 0 or meters < 3 * (self.k or 0)
-        return max(math.ceil(round(share * meters, 6)), 1 if alone_allowed else 2)
+        if self.min_share == 0 or meters < _CROWDED_METERS_PER_SEGMENT * (self.k or 0):
+            return max(round(share * meters), 1)
+        return max(round(share * meters), min(math.ceil(share * meters), _LARGEST_FLOOR), 2)

@@ -1,6 +1,6 @@
 """Everything that one run learned about a fleet's segments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
@@ -14,7 +14,7 @@ from wattshed.segments.updating import Changes
 
 @dataclass(frozen=True)
 class Study:
-    """A first fit has a `choice`, and an update has `changes`."""
+    """A first fit has a `choice`, and an update has `changes` and `moves`."""
 
     source_name: str
     model: SegmentModel
@@ -22,6 +22,7 @@ class Study:
     choice: Choice | None = None
     certificate: Certificate | None = None
     changes: Changes | None = None
+    moves: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @cached_property
     def segments(self) -> pl.DataFrame:

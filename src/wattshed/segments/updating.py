@@ -31,8 +31,6 @@ _MARK_BYTES = 8
 class Changes:
     """What an update did. Days are counted per meter."""
 
-    moves: pl.DataFrame
-    """`meter_id`, `previous_segment` and `segment` of each known meter whose segment changed."""
     new_meters: int
     new_days: int
     repeated_days: int
@@ -57,8 +55,11 @@ class _Folded:
     """(meters, days) that differ from the model's and could not be replaced."""
 
 
-def update_model(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) -> tuple[SegmentModel, Changes]:
-    """A new model with the same segment ids. `model` is left as it is."""
+def fold_in(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) -> tuple[SegmentModel, Changes]:
+    """A copy of `model` that holds the fleet's readings too. Its meters have no segment until `resettle`.
+
+    The two steps are apart so that the caller can let go of the old sums, which are large, in between.
+    """
     meters, rows = _enrol(model.labels, fleet.meter_ids)
     days, known_meters = days_of(fleet.grid), len(model.labels)
     shared_days = overlap(days, model.ledger.days)
@@ -88,16 +89,20 @@ def update_model(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = Fals
         raise _refusal(fleet, meters["meter_id"], revisions, revised_days)
 
     meters = _with_faults(meters, pl.concat(faults), tally, known_meters)
-    if series:
-        labels = label(meters, tally, *series.misfit.closest(), model.limits)
-    elif new_days or replaced_meters or len(meters) > known_meters:
-        centers, labels = settle_shapes(meters, tally, centers, model.limits)
-    else:
-        labels = model.labels
-    moves = labels.head(known_meters).select("meter_id", previous_segment=model.labels["segment"], segment="segment")
+    folded = replace(model, centers=centers, labels=meters, tally=tally, ledger=ledger.finish(), series=series)
+    return folded, Changes(len(meters) - known_meters, new_days, repeated_days, replaced_meters, revised_days)
+
+
+def resettle(folded: SegmentModel, previous: pl.DataFrame, changes: Changes) -> tuple[SegmentModel, pl.DataFrame]:
+    """The model with its centres and labels brought up to date, and the moves since the `previous` labels."""
+    centers, labels = folded.centers, previous
+    if folded.series:
+        labels = label(folded.labels, folded.tally, *folded.series.misfit.closest(), folded.limits)
+    elif changes.new_days or changes.new_meters or changes.replaced_meters:
+        centers, labels = settle_shapes(folded.labels, folded.tally, centers, folded.limits, folded.fewest_meters)
+    moves = labels.head(len(previous)).select("meter_id", previous_segment=previous["segment"], segment="segment")
     moves = moves.filter(pl.col("segment") != pl.col("previous_segment")).sort("meter_id")
-    updated = replace(model, centers=centers, labels=labels, tally=tally, ledger=ledger.finish(), series=series)
-    return updated, Changes(moves, len(meters) - known_meters, new_days, repeated_days, replaced_meters, revised_days)
+    return replace(folded, centers=centers, labels=labels), moves
 
 
 def _enrol(labels: pl.DataFrame, meter_ids: pl.Series) -> tuple[pl.DataFrame, Ints]:
