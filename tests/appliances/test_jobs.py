@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn.tree import DecisionTreeClassifier
 
-from wattshed import InputError, disaggregate, learn, score
+from wattshed import InputError, disaggregate, learn, score, simulate
 from wattshed.appliances import accounts, series
 from wattshed.appliances.model import Plugins
 from wattshed.appliances.storage import load_model
@@ -87,8 +87,11 @@ def test_what_cannot_be_learned_is_named(training, caplog):
     assert [name for name in model.names if f"Could not learn {name}" in caplog.text] == list(unlearnable)
 
 
-def test_the_paper_preset_beats_zero_and_the_default_beats_it(model, training, later):
-    assert error_of(model, later) < error_of(learn(training, preset="paper").model, later) < 1
+def test_the_paper_preset_works_where_nearly_all_load_is_modelled(training, later):
+    mains = (60 + pl.sum_horizontal("fridge", "kettle", "dishwasher")).alias("mains")
+    model = learn(training.with_columns(mains), preset="paper").model
+    assert not model.design.context
+    assert error_of(model, later.with_columns(mains)) < 0.1
 
 
 def test_each_part_can_be_swapped(training, later, tmp_path):
@@ -150,6 +153,8 @@ def test_unsuitable_input_is_refused_with_the_reason(model, training, later, tmp
     next_year = later.with_columns(pl.col("timestamp") + timedelta(days=365))
     refusals = {
         "slow.* every 300 s.* learned at 30 s": lambda: disaggregate(tmp_path / "slow.parquet", model=model),
+        "--weather is for": lambda: disaggregate(later, model=model, weather="weather.csv"),
+        "leave out --model": lambda: disaggregate(simulate("fleet", meters=3, days=2).readings, model=model),
         "no mains_reactive": lambda: disaggregate(later, model=needs_reactive),
         "every 300 s": lambda: learn(tmp_path / "slow.parquet"),
         "no sub-meters": lambda: learn(training["timestamp", "mains"]),

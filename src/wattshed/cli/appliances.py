@@ -23,6 +23,16 @@ def _import_lightgbm_alone() -> None:
             del sys.modules["sklearn"]
 
 
+def _options_given() -> set[str]:
+    context = click.get_current_context()
+    return {
+        option.opts[0]
+        for option in context.command.params
+        if isinstance(option, click.Option)
+        and context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+    }
+
+
 def _deliver_model(result: Any, out: str) -> None:
     result.save(out)
     if log.isEnabledFor(logging.INFO):
@@ -64,12 +74,19 @@ def learn(out: str, **arguments: Any) -> None:
 @click.command()
 @click.argument("sources", metavar="MAINS...", nargs=-1, required=True, type=click.Path())
 @click.option("--model", type=click.Path(), help="From learn, or an earlier run.  [default: discover the appliances]")
-@options.reading
+@options.weather
+@click.option(
+    "--segments",
+    type=click.Path(),
+    metavar="LABELS",
+    help="Interval readings: the groups whose peaks the report explains.  [default: segment the fleet]",
+)
+@options.fleet
 @options.seed
 @options.out_folder()
 @options.quiet
 def disaggregate(out: str, format: str, **arguments: Any) -> None:
-    """Split a home's mains by appliance.
+    """Split a home's mains by appliance, or find large flexible loads in a utility's interval readings.
 
     With - for MAINS, it reads lines of timestamp,mains from standard input and writes JSON lines as they are decided.
     """
@@ -79,6 +96,10 @@ def disaggregate(out: str, format: str, **arguments: Any) -> None:
         deliver(disaggregate(**arguments), out, format)
     elif arguments["model"] is None or len(arguments["sources"]) > 1:
         raise click.UsageError("Standard input needs --model, and cannot be mixed with files.")
+    elif unusable := _options_given() - {"--model", "--tz", "--quiet"}:
+        raise click.UsageError(
+            f"{min(unusable)} does not apply to standard input, whose results go to standard output."
+        )
     else:
         for lines in disaggregate_lines(cast(BufferedIOBase, sys.stdin.buffer), arguments["model"], arguments["tz"]):
             click.echo(lines, nl=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Unpack
-from zoneinfo import ZoneInfo, available_timezones
+from typing import TYPE_CHECKING, Unpack, overload
+from zoneinfo import ZoneInfo
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -20,10 +20,15 @@ from wattshed.appliances.storage import MODEL_FILE, load_model, write_appliance_
 from wattshed.appliances.tables import energy_by_day, watts_schema
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder, PathLike
+from wattshed.core.progress import log
+from wattshed.core.times import zone_name
 from wattshed.jobs.result import Result
-from wattshed.readings.homes import read_home
-from wattshed.readings.options import ReadOptions, Sources
+from wattshed.readings.homes import Home, holds_home, read_home
+from wattshed.readings.options import FleetOptions, ReadOptions, Sources
 from wattshed.report.appliances import appliance_findings, appliance_page
+
+if TYPE_CHECKING:
+    from wattshed.jobs.flexible import FlexibleLoad
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,27 +70,73 @@ class Disaggregation(Result):
             write_appliance_model(self.model, folder.path(MODEL_FILE))
 
 
+@overload
 def disaggregate(
-    sources: Sources, *, model: ApplianceModel | PathLike | None = None, seed: int = 0, **options: Unpack[ReadOptions]
-) -> Disaggregation:
-    """Split a home's mains with a model from `learn`, or with none discover its appliances first."""
-    known = None if model is None else load_model(model)
-    home = read_home(sources, options)
-    if known is None:
+    sources: Sources, *, model: ApplianceModel | PathLike, seed: int = 0, **options: Unpack[ReadOptions]
+) -> Disaggregation: ...
+
+
+@overload
+def disaggregate(
+    sources: Sources,
+    *,
+    model: None = None,
+    weather: Sources | None = None,
+    segments: Sources | None = None,
+    seed: int = 0,
+    **options: Unpack[FleetOptions],
+) -> "Disaggregation | FlexibleLoad": ...
+
+
+def disaggregate(
+    sources: Sources,
+    *,
+    model: ApplianceModel | PathLike | None = None,
+    weather: Sources | None = None,
+    segments: Sources | None = None,
+    seed: int = 0,
+    **options: Unpack[FleetOptions],
+) -> "Disaggregation | FlexibleLoad":
+    """Split a home's mains with a model from `learn`, or with none discover its appliances first.
+
+    A utility's interval readings show only large flexible loads: for those it returns what `find_flexible` does.
+    """
+    if model is None and not holds_home(sources, options):
+        from wattshed.jobs.flexible import find_flexible
+
+        return find_flexible(sources, weather=weather, segments=segments, seed=seed, **options)
+    imports_only = options.get("load") == "import" or None
+    fleet_only = {"weather": weather, "segments": segments, "scheduler": options.get("scheduler"), "load": imports_only}
+    if given := [f"--{name}" for name, value in fleet_only.items() if value is not None]:
+        raise InputError(f"{given[0]} is for a utility's interval readings, not for a home's mains. Leave it out.")
+    if model is None:
         from wattshed.appliances.discovery import discover
 
-        known = discover(Recording.of(home, submeters=False), seed=seed)
-    model_file = () if model is None or isinstance(model, ApplianceModel) else (Path(model),)
-    return Disaggregation(account_for(home, known), discovered=model is None, inputs=home.inputs + model_file)
+        home = read_home(sources, options)
+        found = discover(Recording.of(home, submeters=False), seed=seed)
+        return Disaggregation(account_for(home, found), discovered=True, inputs=home.inputs)
+    known, home = load_model(model), _read_for_model(sources, options)
+    model_file = () if isinstance(model, ApplianceModel) else (Path(model),)
+    return Disaggregation(account_for(home, known), inputs=home.inputs + model_file)
+
+
+def _read_for_model(sources: Sources, options: ReadOptions) -> Home:
+    try:
+        return read_home(sources, options)
+    except InputError as error:
+        if holds_home(sources, options):
+            raise
+        hint = "If these are a utility's interval readings, leave out --model to find their large flexible loads."
+        raise InputError(f"{error} {hint}") from error
 
 
 def disaggregate_lines(
     stream: BufferedIOBase, model: ApplianceModel | PathLike, tz: str | None = None
 ) -> Iterator[str]:
     """Rows of the `appliances` table as JSON lines, as soon as each is decided, for readings that come as lines."""
-    if tz and tz not in available_timezones():
-        raise InputError(f"--tz {tz} is not a known time zone. Use a name such as Europe/London.")
+    tz = tz and zone_name(tz)
     live = LiveDisaggregator(model, "Standard input")
+    log.info("Each result follows its reading by up to %g s of the readings' own time.", live.lag_s)
 
     def as_lines(update: Update) -> str:
         stamps = pl.col("timestamp").dt.convert_time_zone(tz or "UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")

@@ -1,6 +1,5 @@
 """`learn`: a model of a home's appliances, from its mains and sub-meters."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,6 +14,7 @@ from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder, PathLike, staged_file
 from wattshed.core.progress import log
 from wattshed.core.tables import TableFormat
+from wattshed.core.times import Duration, duration_s
 from wattshed.fhmm.model import Preset
 from wattshed.jobs.result import Result
 from wattshed.readings.homes import read_home
@@ -45,8 +45,8 @@ class Learned(Result):
 def learn(
     homes: Sources,
     *,
-    lookahead: str | timedelta = timedelta(seconds=DEFAULT_LOOKAHEAD_S),
-    step: str | timedelta | None = None,
+    lookahead: Duration = timedelta(seconds=DEFAULT_LOOKAHEAD_S),
+    step: Duration | None = None,
     preset: Preset = "default",
     plugins: Plugins | None = None,
     seed: int = 0,
@@ -58,7 +58,7 @@ def learn(
     step: average the readings to this interval first, for mains that will come at that rate.
     preset: "paper" keeps to the thesis: transient features only, one change per event, and no durations.
     """
-    lookahead_s = _seconds(lookahead, "--lookahead")
+    lookahead_s = duration_s(lookahead, "--lookahead")
     if not 0 <= lookahead_s <= _LONGEST_LOOKAHEAD_S:
         raise InputError(f"--lookahead is {lookahead}; use a time from 0s to 24h.")
     if preset not in get_args(Preset):
@@ -67,7 +67,7 @@ def learn(
     if not read:
         raise InputError("There is no home to learn from. Give at least one.")
     recordings = [Recording.of(home) for home in read]
-    step_s = _common_step_s(recordings, None if step is None else _seconds(step, "--step"))
+    step_s = _common_step_s(recordings, None if step is None else duration_s(step, "--step"))
     design = Design(
         step_s,
         lookahead_s,
@@ -86,14 +86,6 @@ def learn(
 def rename(model: ApplianceModel | PathLike, names: Mapping[str, str]) -> Learned:
     """A model with some of its appliances renamed, from old name to new."""
     return Learned(load_model(model).renamed(names))
-
-
-def _seconds(duration: str | timedelta, option: str) -> float:
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?) *(s|m|min|h|)", str(duration).strip())):
-        raise InputError(f"{option} is {duration!r}; give a time such as 30s, 10min or 2h.")
-    return float(parts[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}[parts[2]]
 
 
 def _common_step_s(recordings: list[Recording], wanted_s: float | None) -> float:
