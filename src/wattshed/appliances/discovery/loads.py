@@ -1,0 +1,77 @@
+"""A load is a found appliance before it has a model: its watts at each event, as a sub-meter would give them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wattshed.appliances.discovery.bursts import SMALL_LOAD_W, Bursts, find_bursts
+from wattshed.appliances.discovery.clusters import cluster_bursts
+from wattshed.appliances.discovery.pulses import Pulses, find_pulses
+from wattshed.appliances.discovery.stages import join_stages, split_by_behaviour
+from wattshed.appliances.events import Spans
+from wattshed.appliances.series import rows
+from wattshed.core.arrays import Floats
+
+MOST_LOADS = 12
+_LEAST_STAGE_SHARE, _LEAST_LOAD_SHARE = 0.001, 0.008
+_VARIABLE_W, _LEAST_VARIABLE_SHARE, _LEAST_VARIABLE_TIME = 800.0, 0.12, 0.06
+_HOST_ENERGY_RATIO, _MOST_OVERLAP = 0.3, 0.7
+
+
+@dataclass(frozen=True)
+class Load:
+    watts: Floats
+    """Per span."""
+    pulses: Pulses
+    bursts: Bursts
+    variable: bool = False
+    """Whether it also draws power that rises and falls without matching steps."""
+
+    @property
+    def power_w(self) -> float:
+        """Of the stage that uses most energy."""
+        return weighted_median(self.pulses.power_w, self.pulses.energy_ws)
+
+
+def find_loads(spans: Spans, excess_w: Floats, step_s: float, seed: int) -> list[Load]:
+    """The loads that switch, the largest user of energy first. `excess_w` is the power above what is always on."""
+    pulses = find_pulses(spans, excess_w)
+    if not len(pulses.first):
+        return []
+    bursts, burst_of = find_bursts(pulses, spans, step_s)
+    total_ws = np.maximum(excess_w, 0) @ spans.duration_s
+    clusters = [c for c in cluster_bursts(bursts, seed) if bursts.energy_ws[c].sum() > _LEAST_STAGE_SHARE * total_ws]
+    parts = [part for cluster in clusters for part in split_by_behaviour(bursts, cluster)]
+    groups = sorted(join_stages(bursts, parts, spans.duration_s.sum()), key=lambda g: -bursts.energy_ws[g].sum())
+    loads = []
+    for members in groups[:MOST_LOADS]:
+        if bursts.energy_ws[members].sum() > _LEAST_LOAD_SHARE * total_ws:
+            own = rows(pulses, np.isin(burst_of, members))
+            loads.append(Load(own.watts(len(excess_w)), own, rows(bursts, members)))
+    return loads
+
+
+def weighted_median(values: Floats, weights: Floats) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def with_variable_load(loads: list[Load], spans: Spans, excess_w: Floats) -> list[Load]:
+    """Account for large power that is left over for much of the time, as from an inverter that follows the weather.
+
+    If a large switched load keeps out of those times, the two are modes of one machine.
+    """
+    duration_s = spans.duration_s
+    rest_w = excess_w - sum(load.watts for load in loads if load.power_w > SMALL_LOAD_W)
+    high = rest_w > _VARIABLE_W
+    time_share = np.average(high, weights=duration_s)
+    if not _LEAST_VARIABLE_TIME < time_share < 1:
+        return loads
+    watts = high * (rest_w - weighted_median(rest_w[~high], duration_s[~high]))
+    energy_ws = watts @ duration_s
+    if energy_ws < _LEAST_VARIABLE_SHARE * (excess_w @ duration_s):
+        return loads
+    for at, load in enumerate(loads):
+        large = load.watts @ duration_s > _HOST_ENERGY_RATIO * energy_ws
+        if large and np.average(high, weights=load.watts * duration_s) < _MOST_OVERLAP * time_share:
+            return [*loads[:at], replace(load, watts=load.watts + watts, variable=True), *loads[at + 1 :]]
+    return [*loads, Load(watts, rows(loads[0].pulses, slice(0)), rows(loads[0].bursts, slice(0)), variable=True)]
