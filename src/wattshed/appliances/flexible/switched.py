@@ -12,8 +12,9 @@ from wattshed.fhmm.estimators import Laplace, Residual
 from wattshed.fhmm.model import FactorialHMM
 
 _OFF, _ON = 0, 1
-# A load cannot be on while the meter reads well under its rating. This is the log score lost per rating of shortfall.
-_LEAST_LEVEL, _SHORTFALL_COST, _BREAK_COST = 0.8, 40.0, 1000.0
+# In ratings: a load cannot be on while the meter reads under the least level, and loses score under the full one.
+_LEAST_LEVEL, _FULL_LEVEL = 0.5, 0.8
+_SHORTFALL_COST, _RULED_OUT = 40.0, -1000.0
 # Switching times are rounded to a binary fraction of an interval, so that sums of them are exact.
 _TICKS = 64
 
@@ -56,12 +57,16 @@ def decode_runs(edges: Edges, rating_kw: Floats, hours: float) -> Runs:
     Steps are scaled by the rating, so one model serves every meter and one search runs through them all. The break that
     ends a meter switches its load off, so nothing carries over to the next.
     """
-    meter, at = edges.meter, np.rint(edges.at * _TICKS) / _TICKS
-    step, low = edges.step_kw / rating_kw[meter], edges.low_kw / rating_kw[meter]
-    on_score = np.where(np.isnan(step), -_BREAK_COST, -_SHORTFALL_COST * np.maximum(_LEAST_LEVEL - low, 0))
+    low = edges.low_kw / rating_kw[edges.meter]
+    possible = low >= _LEAST_LEVEL
+    # Most steps lie between two spans in which the load must be off, and decide nothing.
+    telling = possible | np.roll(possible, 1)
+    meter, at = edges.meter[telling], np.rint(edges.at[telling] * _TICKS) / _TICKS
+    step = edges.step_kw[telling] / rating_kw[meter]
+    on_score = np.where(possible, -_SHORTFALL_COST * np.maximum(_FULL_LEVEL - low, 0), _RULED_OUT)[telling]
     # A break comes first, too.
     scores = np.zeros((1 + len(step), 1, 2, 2))
-    scores[:, 0, :, _ON] = np.append(-_BREAK_COST, on_score)[:, None]
+    scores[:, 0, :, _ON] = np.append(_RULED_OUT, on_score)[:, None]
     search = _unit_load().search(beam_width=None)
     search.advance(np.append(np.nan, step)[:, None], scores)
     moves = np.diff(search.settle(np.full(len(scores), len(scores) - 1))[:, 0])
