@@ -15,7 +15,6 @@ from wattshed.appliances.accounts import Account, account_for
 from wattshed.appliances.feed import arrivals
 from wattshed.appliances.live import LiveDisaggregator, Update
 from wattshed.appliances.model import ApplianceModel
-from wattshed.appliances.series import Recording
 from wattshed.appliances.storage import MODEL_FILE, load_model, write_appliance_model
 from wattshed.appliances.tables import energy_by_day, watts_schema
 from wattshed.core.errors import InputError
@@ -110,10 +109,10 @@ def disaggregate(
     if given := [f"--{name}" for name, value in fleet_only.items() if value is not None]:
         raise InputError(f"{given[0]} is for a utility's interval readings, not for a home's mains. Leave it out.")
     if model is None:
-        from wattshed.appliances.discovery import discover
+        from wattshed.appliances.discovery import discover, sample_of
 
         home = read_home(sources, options)
-        found = discover(Recording.of(home, submeters=False), seed=seed)
+        found = discover(sample_of(home), seed=seed)
         return Disaggregation(account_for(home, found), discovered=True, inputs=home.inputs)
     known, home = load_model(model), _read_for_model(sources, options)
     model_file = () if isinstance(model, ApplianceModel) else (Path(model),)
