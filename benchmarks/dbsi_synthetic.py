@@ -17,7 +17,7 @@ from wattshed import FactorialHMM
 from wattshed.fhmm.estimators import Laplace
 
 STEPS, STATES, CHANNELS, NOISE_STD = 500, 4, 4, 0.1
-TRAINING_STEPS = 10_000
+TRAINING_RUNS = 20
 WIDTHS = (1, 3, 10, 30, 100, 300, 1000)
 PEERS = {
     "AFAMAP": afamap,
@@ -37,25 +37,26 @@ class Problem:
         odds = np.eye(STATES) + odds_of_advancing * np.roll(np.eye(STATES), 1, axis=1)
         return cls(rng.uniform(0, 2, (chains, STATES, CHANNELS)), odds / odds.sum(2, keepdims=True))
 
-    def run(self, rng, steps=STEPS):
+    def run(self, rng):
         """Each chain's output, (steps, chains, channels), and their noisy sum."""
         chains, states = np.arange(len(self.means)), [rng.integers(STATES, size=len(self.means))]
-        for luck in rng.random((steps - 1, len(chains))):
+        for luck in rng.random((STEPS - 1, len(chains))):
             states.append((states[-1] + (luck > self.transitions[chains, states[-1], states[-1]])) % STATES)
         outputs = self.means[chains, states]
-        return outputs, outputs.sum(1) + rng.normal(0, NOISE_STD, (steps, CHANNELS))
+        return outputs, outputs.sum(1) + rng.normal(0, NOISE_STD, (STEPS, CHANNELS))
 
     def known(self):
         return FactorialHMM(means=self.means, transitions=self.transitions, noise_std=NOISE_STD), self.means
 
     def learned(self, rng):
-        """From a held-out run with a noisy sub-meter on each chain. The true states are never seen."""
-        outputs, observed = self.run(rng, TRAINING_STEPS)
+        """From held-out runs with a noisy sub-meter on each chain. The true states are never seen."""
+        outputs, observed = map(np.concatenate, zip(*(self.run(rng) for _ in range(TRAINING_RUNS)), strict=True))
         means, transitions = [], []
         for submeter in (outputs + rng.normal(0, NOISE_STD, outputs.shape)).swapaxes(0, 1):
             clusters = KMeans(STATES, n_init=3, random_state=0).fit(submeter)
             labels, counts = clusters.labels_, np.zeros((STATES, STATES))
-            np.add.at(counts, (labels[:-1], labels[1:]), 1)
+            by_run = labels.reshape(TRAINING_RUNS, STEPS)
+            np.add.at(counts, (by_run[:, :-1], by_run[:, 1:]), 1)
             means.append(clusters.cluster_centers_)
             transitions.append(counts / counts.sum(1, keepdims=True))
             observed = observed - clusters.cluster_centers_[labels]
@@ -81,7 +82,9 @@ def measure(problems, seed):
         outputs, observed = problem.run(rng)
         for name, peer in PEERS.items():
             beliefs, seconds = timed(peer, problem.means, problem.transitions, observed, NOISE_STD)
-            runs[name, None].append((error(np.einsum("tck,ckd->tcd", beliefs, problem.means), outputs), seconds))
+            likeliest = problem.means[np.arange(len(problem.means)), beliefs.argmax(2)]
+            expected = np.einsum("tck,ckd->tcd", beliefs, problem.means)
+            runs[name, None].append((error(likeliest, outputs), seconds, error(expected, outputs)))
         for parameters, (model, means) in {"known": problem.known(), "learned": problem.learned(rng)}.items():
             model.decode(observed[:2])  # compiles
             for preset in "paper", "default":
@@ -97,9 +100,9 @@ def print_tables(results):
         print(f"\n| {title}, by beam width | " + " | ".join(map(str, WIDTHS)) + " |\n|---" + "|--:" * len(WIDTHS) + "|")
         for name in dict.fromkeys(name for name, width in results if width):
             print(f"| {name} | " + " | ".join(style.format(results[name, width][column]) for width in WIDTHS) + " |")
-    print("\n| method | error | CPU seconds |\n|---|--:|--:|")
+    print("\n| method | error of likeliest states | CPU seconds | error of expected outputs |\n|---|--:|--:|--:|")
     for name in PEERS:
-        print(f"| {name} | {results[name, None][0]:.3f} | {results[name, None][1]:.2g} |")
+        print("| {} | {:.3f} | {:.2g} | {:.3f} |".format(name, *results[name, None]))
 
 
 def plot(results, path):

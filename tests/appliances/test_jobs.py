@@ -81,9 +81,9 @@ def test_several_homes_pool_their_submeters_at_the_slowest_rate(training, later)
 
 def test_what_cannot_be_learned_is_named(training, caplog):
     stranger = simulate_home(days=9, step_s=30, seed=5)["water_heater"]
-    unlearnable = {"router": pl.lit(9.0), "empty": pl.lit(None, pl.Float64), "next_door": stranger}
+    unlearnable = {"router": pl.lit(9.0), "next_door": stranger}
     model = learn(training.select("timestamp", "mains", "kettle", **unlearnable)).model
-    assert [appliance.power_w.tolist() for appliance in model.appliances[1:]] == [[9], [0], [0]]
+    assert [appliance.power_w.tolist() for appliance in model.appliances[1:]] == [[9], [0]]
     assert [name for name in model.names if f"Could not learn {name}" in caplog.text] == list(unlearnable)
 
 

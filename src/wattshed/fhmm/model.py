@@ -25,6 +25,8 @@ _ROW_SUM_TOLERANCE = 1e-6
 # After more missing steps than this, the paths in the beam no longer cover what may have happened.
 _LONGEST_BRIDGED_GAP = 3
 _FRONTIER_BREADTH = 2
+# The default beam has about this many successors in all. Only an unknown start fills it; the margin then thins it.
+_DEFAULT_SUCCESSORS, _LEAST_DEFAULT_WIDTH = 60_000, 32
 # `decode` settles a step once this many have followed it; paths agree long before that.
 _SETTLING_STEPS = 1024
 
@@ -41,7 +43,7 @@ class SearchOptions(TypedDict, total=False):
 
 
 _PRESETS: dict[str, SearchOptions] = {
-    "default": {"beam_width": 1000, "max_changes": 6, "margin": 16.0},
+    "default": {"max_changes": 6, "margin": 16.0},
     "paper": {"beam_width": 1000, "max_changes": 1, "margin": None},
 }
 
@@ -154,10 +156,11 @@ class FactorialHMM:
         """A decoder that takes events as they come."""
         if preset not in _PRESETS:
             raise InputError(f"The preset is {preset!r}; use 'default' or 'paper'.")
-        if unknown := options.keys() - _PRESETS[preset].keys():
+        if unknown := options.keys() - SearchOptions.__annotations__.keys():
             raise InputError(f"There is no option {min(unknown)}; there are beam_width, max_changes and margin.")
         exhaustive, joint_states = self._exhaustive(options), math.prod(self.sizes)
-        chosen: dict[str, Any] = {**_PRESETS[preset], **({"margin": None} if exhaustive else {}), **options}
+        chosen: dict[str, Any] = {"beam_width": self._default_width(), **_PRESETS[preset]}
+        chosen |= {"margin": None, **options} if exhaustive else options
         for name, value in chosen.items():
             if value is not None and not (value > 0 if name == "margin" else value >= 1):
                 raise InputError(f"{name} is {value}; it must be positive, or None for no limit.")
@@ -189,6 +192,10 @@ class FactorialHMM:
         variance = (share * (variances + (means - mean) ** 2)).sum((0, 1)) + self.density.noise_variance
         has_residual = np.isfinite(self.density.residual_peak_log)
         return mean.sum((0, 1)), variance + has_residual * self.density.residual_scale**2
+
+    def _default_width(self) -> int:
+        successors = 1 + int(np.isfinite(self.chains.move_log).sum(2).max(1).sum())
+        return max(_DEFAULT_SUCCESSORS // successors, _LEAST_DEFAULT_WIDTH)
 
     def _exhaustive(self, options: SearchOptions) -> bool:
         return "beam_width" in options and (options["beam_width"] or math.inf) >= math.prod(self.sizes)

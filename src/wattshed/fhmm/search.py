@@ -16,8 +16,8 @@ from wattshed.fhmm.estimators import Batch, Noise
 if TYPE_CHECKING:
     from wattshed.fhmm.model import FactorialHMM
 
-# An unknown start is built chain by chain, keeping this many partial states for each path of the beam.
-_START_BREADTH = 32
+# An unknown start is built chain by chain, keeping this many partial states for each path of the beam, up to a cap.
+_START_BREADTH, _WIDEST_START = 32, 40_000
 _FIRST_ROOM = 2048
 
 
@@ -163,7 +163,8 @@ class Search:
 
     def _plausible_states(self, initial_log: Floats, observed: Floats) -> tuple[Ints, Floats, Floats]:
         """Joint states with their moments and priors. The chains not yet chosen count as Gaussian noise."""
-        model, channels, breadth = self._model, len(observed), _START_BREADTH * self._limits.width
+        model, channels, width = self._model, len(observed), self._limits.width
+        breadth = max(width, min(_START_BREADTH * width, _WIDEST_START))
         moments, priors = np.zeros((1, 2 * channels)), np.zeros(1)
         states = np.zeros((1, len(model.sizes)), np.uint8)
         for chain, size in enumerate(model.sizes):
