@@ -132,6 +132,17 @@ def test_unusable_input_is_refused(arguments, words):
         examine(**arguments)
 
 
+def test_the_command_finds_flexible_load_and_a_plan_targets_it(command, tmp_path):
+    for name, frame in {"readings": READINGS, "weather": WEATHER, "labels": LABELS}.items():
+        frame.write_parquet(tmp_path / f"{name}.parquet")
+    fleet = tmp_path / "readings.parquet", "--segments", tmp_path / "labels.parquet", "--tz", "Europe/London"
+    run = command("disaggregate", *fleet, "--weather", tmp_path / "weather.parquet", "--out", tmp_path / "found")
+    assert "vehicle charging in 1, water or storage heating in 1 and heating in 1" in run.out
+    event = "--start", "2026-02-03 01:00", "--target-kw", 100, "--opt-out", 0
+    assert command("plan", *fleet, *event, "--flexible", tmp_path / "found", "--out", tmp_path / "plan").status == 0
+    assert pl.read_csv(tmp_path / "plan/plan.csv")["meter_id", "basis"].row(0) == ("m001", "flexible load")
+
+
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_a_plan_reads_the_mean_over_its_event(format, tmp_path):
     awkward = pl.col("meter_id").replace({"m000": "=1+1", "m001": "007"})

@@ -9,21 +9,16 @@ from polars.io.plugins import register_io_source
 
 from wattshed.appliances.flexible import table
 from wattshed.appliances.flexible.examination import Examination, examine_fleet
-from wattshed.appliances.flexible.peaks import TOTAL
-from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder
-from wattshed.core.progress import log
+from wattshed.forecasting.groups import group_meters
+from wattshed.forecasting.settings import SET_ASIDE
 from wattshed.jobs.result import Result
 from wattshed.readings.fleet import Fleet, open_fleet
 from wattshed.readings.options import FleetOptions, Sources
 from wattshed.readings.side_tables import read_labels, read_weather
-from wattshed.report import wording
 from wattshed.report.flexible import flexible_findings, flexible_page
 from wattshed.report.page import Page
 from wattshed.segments import SegmentSettings, fit_segments
-from wattshed.segments.labels import SET_ASIDE
-
-_UNGROUPED = str(SET_ASIDE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,27 +69,19 @@ def find_flexible(
     labels = None if segments is None else read_labels(segments)
     with open_fleet(sources, options) as fleet:
         outdoors = None if weather is None else read_weather(weather, fleet.grid.tz)
-        groups, names = _fitted_groups(fleet, settings) if labels is None else _given_groups(fleet, labels.table)
-        examination = examine_fleet(fleet, outdoors.table if outdoors else None, groups, names)
+        assigned, titles = _fitted_labels(fleet, settings) if labels is None else (labels.table, {})
+        grouping = group_meters(fleet, assigned)
+        names = {label: titles.get(label) or _title(label) for label in grouping.names}
+        examination = examine_fleet(fleet, outdoors.table if outdoors else None, grouping.members, names)
         side_inputs = tuple(path for side in (labels, outdoors) if side for path in side.inputs)
         return FlexibleLoad(examination, inputs=fleet.inputs + side_inputs)
 
 
-def _fitted_groups(fleet: Fleet, settings: SegmentSettings) -> tuple[pl.DataFrame, dict[str, str]]:
+def _fitted_labels(fleet: Fleet, settings: SegmentSettings) -> tuple[pl.DataFrame, dict[str, str]]:
     model = fit_segments(fleet, settings).model
-    names = {str(segment): f"{segment} · {name}" for segment, name in enumerate(model.names)}
-    return model.labels.select("meter_id", pl.col("segment").cast(pl.String)), names | {_UNGROUPED: "no segment"}
+    titles = {str(segment): f"{segment} · {name}" for segment, name in enumerate(model.names)}
+    return model.labels.select("meter_id", pl.col("segment").cast(pl.String)), titles
 
 
-def _given_groups(fleet: Fleet, labels: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, str]]:
-    groups = fleet.meter_ids.to_frame().join(labels, "meter_id", "left", maintain_order="left")
-    if (unlabelled := groups["segment"].null_count()) == len(groups):
-        raise InputError(f"--segments names none of the meters in {fleet.name}, such as {groups[0, 'meter_id']}.")
-    if unlabelled:
-        log.warning("--segments leaves out %s; they count in no segment.", wording.count(unlabelled, "meter"))
-    groups = groups.with_columns(pl.col("segment").fill_null(_UNGROUPED))
-    given = sorted(set(groups["segment"].unique()) - {_UNGROUPED}, key=lambda label: (len(label), label))
-    if TOTAL in given:
-        raise InputError(f"--segments has a segment called {TOTAL!r}, which stands for the whole fleet. Rename it.")
-    names = {label: f"segment {label}" if label.isdecimal() else label for label in given}
-    return groups, names | {_UNGROUPED: "no segment"}
+def _title(label: str) -> str:
+    return "no segment" if label == SET_ASIDE else f"segment {label}" if label.isdecimal() else label

@@ -26,7 +26,7 @@ _UNSEEN = (
 
 
 def flexible_findings(examination: Examination) -> list[str]:
-    return [_what_was_found(examination), *_peak_findings(examination.loads), *_caveats(examination)]
+    return [_what_was_found(examination), *_peak_findings(examination), *_caveats(examination)]
 
 
 def flexible_page(examination: Examination) -> Page:
@@ -63,10 +63,14 @@ def _what_was_found(examination: Examination) -> str:
     return f"Of {meters}, the readings show {wording.listing(found)}: {wording.energy(energy_kwh)} a day in all."
 
 
-def _peak_findings(loads: SegmentLoads) -> list[str]:
-    """The fleet, then its segments with the largest peaks."""
-    ranked = loads.peaks.sort(pl.col("segment") != TOTAL, -pl.col("peak_kw"), maintain_order=True)
-    sentences = []
+def _ranked_peaks(loads: SegmentLoads) -> pl.DataFrame:
+    """The fleet, then its segments from the largest peak down."""
+    return loads.peaks.sort(pl.col("segment") != TOTAL, -pl.col("peak_kw"), maintain_order=True)
+
+
+def _peak_findings(examination: Examination) -> list[str]:
+    ranked, sentences = _ranked_peaks(examination.loads), []
+    whole = "The fleet" if len(examination.meters) > 1 else "The meter"
     for peak in ranked.head(1 + _MOST_TOLD if len(ranked) > 2 else 1).iter_rows(named=True):
         shares = {load: peak[f"{load}_kw"] / peak["peak_kw"] for load in LOADS}
         notable = sorted((load for load in LOADS if shares[load] >= _NOTABLE_SHARE), key=lambda load: -shares[load])
@@ -75,7 +79,7 @@ def _peak_findings(loads: SegmentLoads) -> list[str]:
             cause = "with little flexible load in it"
         else:
             cause = f"with some {parts}" if peak["driver"] == OTHER else f"driven by {parts}"
-        who = "The fleet" if peak["segment"] == TOTAL else f"“{wording.brief(peak['name'])}”"
+        who = whole if peak["segment"] == TOTAL else f"“{wording.brief(peak['name'])}”"
         sentences.append(f"{who} peaks at {wording.power(peak['peak_kw'])} around {_hour(peak['hour'])}, {cause}.")
     return sentences
 
@@ -123,7 +127,7 @@ def _found_table(examination: Examination) -> Table:
 
 
 def _peak_blocks(loads: SegmentLoads) -> list[Block]:
-    ranked = loads.peaks.sort(pl.col("segment") != TOTAL, -pl.col("peak_kw"), maintain_order=True)
+    ranked = _ranked_peaks(loads)
     parts = [part for part in PARTS if ranked[f"{part}_kw"].abs().sum() > 0]
     rows = [
         [
@@ -143,7 +147,8 @@ def _peak_blocks(loads: SegmentLoads) -> list[Block]:
         _day_chart(loads, labels.index(label), wording.brief(name), 220)
         for label, name in ranked.filter(pl.col("segment") != TOTAL).head(MOST_CHARTED).select("segment", "name").rows()
     ]
-    return [Table(header, rows, caption), *(["Each segment's average day:", ChartGrid(days)] if len(days) > 1 else [])]
+    table = Table(header, rows, caption)
+    return [table, "Each segment's average day:", ChartGrid(days)] if len(days) > 1 else [table]
 
 
 def _day_chart(loads: SegmentLoads, row: int | None, title: str, height_px: int) -> Chart:

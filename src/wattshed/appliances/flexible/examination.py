@@ -52,7 +52,7 @@ class _Batch:
 def examine_fleet(
     fleet: Fleet, weather: pl.DataFrame | None, groups: pl.DataFrame, names: dict[str, str]
 ) -> Examination:
-    """`groups` gives every meter's `segment`, as a key of `names`."""
+    """`groups` gives every meter's `group`, an index into `names`, which maps each segment's label to its title."""
     grid = _working_grid(fleet.grid)
     felt = None if weather is None else _felt_during(grid, weather)
     shape = len(names), len(LOADS) + 1, grid.length
@@ -61,9 +61,9 @@ def examine_fleet(
             f"{len(names):,} segments over {grid.length:,} intervals need --memory "
             f"{np.ceil(needed_bytes / 1e9):.0f}GB. Give that, or fewer segments."
         )
-    numbered = groups.with_columns(group=pl.col("segment").cast(pl.Enum(list(names))).to_physical())
+    labelled = groups.with_columns(segment=pl.Series(list(names)).gather(groups["group"]))
     sums_kw, days, meters = np.zeros(shape), TypicalDays(), []
-    for batches in fleet.map(partial(_examine_shard, felt), "Finding flexible load", numbered):
+    for batches in fleet.map(partial(_examine_shard, felt), "Finding flexible load", labelled):
         for batch in batches:
             meters.append(batch.meters)
             days.add(batch.meters["meter_id"].filter(batch.meters["reason"].is_null()), batch.found, batch.days)
