@@ -53,6 +53,7 @@ OFFICE = 1 + 3 * ((HOUR >= 8) & (HOUR < 18))
     [
         ("flat", 1 + 0.1 * bump(19), None),
         ("evening peak", 1 + 2 * bump(19) + 0.5 * bump(7), None),
+        ("slight evening peak", 1 + 0.45 * bump(19), None),
         ("night peak", 0.1 + bump(0, 3), None),
         ("morning and evening peaks", 1 + 2 * bump(19) + 1.8 * bump(7), None),
         ("working hours", OFFICE, np.ones(24)),

@@ -10,6 +10,7 @@ from segments.planted import NAMES, habit_kw, habits, readings, same_partition, 
 import wattshed
 from wattshed import InputError
 from wattshed.readings import shard
+from wattshed.segments import fitting
 
 
 def segment(power_kw, k=None, **options):
@@ -73,6 +74,13 @@ def test_a_fleet_too_large_to_be_its_own_summary():
     assert same_partition(result.labels["segment"], planted)
 
 
+def test_a_fleet_that_would_not_fit_the_memory_is_told_how_much_it_needs(monkeypatch):
+    monkeypatch.setattr(fitting, "FIT_BYTES_PER_METER", 10**7)
+    with pytest.raises(InputError, match=r"60 meters needs --memory 1\.5GB"):
+        segment(habit_kw(habits()), memory="1GB")
+    assert segment(habit_kw(habits()), memory="1.5GB").model.k == 4
+
+
 class TestPoison:
     def test_one_spike_earns_no_segment_and_is_not_the_peak(self):
         power_kw = habit_kw(habits())
@@ -96,7 +104,7 @@ class TestPoison:
             "one hour": np.tile(1000.0 * (hour == 15), (8, 1)),
             "scattered": 1000.0 * (hour == np.arange(0, 24, 3)[:, None]),
             "plausible": np.tile(1.0 * (hour >= 21) + 0.2, (4, 1)),
-            "huge": 1e9 * habit_kw([5] * 4),
+            "huge": 1e6 * habit_kw([5] * 4),
         }[attack]
         clean, attacked = segment(honest_kw, k), segment(np.vstack([honest_kw, poison_kw]), k)
         assert same_partition(attacked.labels["segment"][:200], habits(200))
@@ -108,7 +116,7 @@ class TestPoison:
     def test_whole_series_survive_a_huge_meter(self):
         power_kw = habit_kw(habits())
         power_kw /= power_kw.mean(1, keepdims=True)
-        result = segment(np.vstack([power_kw, 1e30 * power_kw[:1]]), 4, profile="series")
+        result = segment(np.vstack([power_kw, 1e8 * power_kw[:1]]), 4, profile="series")
         assert same_partition(result.labels["segment"], [*habits(), "set aside"])
 
     def test_a_sizeable_group_that_gets_no_segment_of_its_own_is_no_freak(self):

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from readings.loopback import dask_cluster
 from segments.planted import NAMES, START, days, habit_kw, habits, readings, same_partition
 
 import wattshed
@@ -86,6 +87,11 @@ def test_a_sparse_meter_is_placed_once_it_has_enough_days():
 def test_a_spike_in_one_new_day_stays_out_of_the_model(fitted):
     day = days(FLEET, 14, 15).with_columns(kwh=pl.when(pl.int_range(pl.len()) == 12).then(1e5).otherwise("kwh"))
     assert wattshed.update(day, fitted).moves.is_empty()
+
+
+def test_a_file_of_zeros_is_refused(fitted):
+    with pytest.raises(InputError, match="every reading is zero"):
+        wattshed.update(days(FLEET, 14, 21).with_columns(kwh=0.0), fitted)
 
 
 class TestRevisedDays:
@@ -203,3 +209,16 @@ def test_a_model_whose_parts_do_not_fit_is_called_damaged(member, stand_in, tmp_
             damaged.writestr(name, whole.read(f"{stand_in}.npy" if name == f"{member}.npy" else name))
     with pytest.raises(InputError, match="damaged"):
         SegmentModel.read(tmp_path / "bad")
+
+
+def test_a_dask_cluster_gives_the_same_files(fitted, tmp_path):
+    days(FLEET, 10, 21).write_parquet(source := tmp_path / "new.parquet")
+    with dask_cluster(workers=1) as address:
+        jobs = {
+            "segment": lambda **where: wattshed.segment(source, tz="UTC", profile="series", certify=True, **where),
+            "update": lambda **where: wattshed.update(source, fitted, **where),
+            "assign": lambda **where: wattshed.assign(source, fitted, **where),
+        }
+        for name, job in jobs.items():
+            here, there = job().save(tmp_path / name), job(scheduler=address).save(tmp_path / f"{name}-dask")
+            assert [path.read_bytes() for path in here] == [path.read_bytes() for path in there]

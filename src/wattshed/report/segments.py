@@ -109,7 +109,7 @@ def choice_section(choice: Choice) -> Section:
     blocks: list[Block] = [_why(choice, k)]
     if k > 1:
         blocks.append(_distinctness(chosen["silhouette"], choice.sampled_meters))
-    if len(candidates) > 1:
+    if len(candidates) > 1 and k >= FEWEST_SEGMENTS:
         groups = [
             ("Chosen", pl.col("verdict") == CHOSEN, charts.color(0)),
             ("Useful", pl.col("verdict").is_in([TIED, LOWER_SILHOUETTE]), charts.color(5)),

@@ -6,13 +6,13 @@ from functools import partial, reduce
 import numpy as np
 
 from wattshed.core.arrays import Floats, Ints
-from wattshed.core.errors import InputError
 from wattshed.kmeans import Scatter
 from wattshed.readings.cleaning import clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.shard import Shard
 from wattshed.segments.labels import SET_ASIDE
 from wattshed.segments.model import SegmentModel
+from wattshed.segments.room import require_room
 from wattshed.segments.series import series_kwh
 
 WEAK_FACTOR = 3.0
@@ -46,7 +46,8 @@ class Certificate:
 def certify(fleet: Fleet, model: SegmentModel) -> Certificate:
     """`model` is of this fleet, or of shapes, whose every meter it holds."""
     if model.series:
-        _require_room(fleet)
+        work_bytes = min(len(fleet.meter_ids), fleet.grid.length) * fleet.grid.length * _BYTES_PER_VALUE
+        require_room(fleet, work_bytes, "certifying whole series", "leave out --certify")
         parts = fleet.map(partial(_measure_series, model.centers), "Certifying", model.labels.drop("reason"))
     else:
         segments = model.labels["segment"].to_numpy()
@@ -64,12 +65,3 @@ def _measure(points: Floats, segments: Ints, centers: Floats) -> tuple[float, Sc
 
 def _measure_series(centers_kwh: Floats, shard: Shard) -> tuple[float, Scatter]:
     return _measure(series_kwh(clean(shard)), shard.meters["segment"].to_numpy(), centers_kwh)
-
-
-def _require_room(fleet: Fleet) -> None:
-    meters, intervals = len(fleet.meter_ids), fleet.grid.length
-    if min(meters, intervals) * intervals * _BYTES_PER_VALUE > fleet.budget.total_bytes / 2:
-        raise InputError(
-            f"{fleet.name}: certifying {meters:,} series of {intervals:,} intervals does not fit --memory. "
-            "Give more, or leave out --certify."
-        )

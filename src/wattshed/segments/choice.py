@@ -64,9 +64,8 @@ def choose(summary: Summary, sample: Floats, settings: SegmentSettings) -> tuple
                 "Give a smaller k, or leave it out."
             )
     else:
-        splits = _splits(
-            summary, range(FEWEST_SEGMENTS, min(MOST_CHOSEN_SEGMENTS, meters // fewest) + 1), fewest, settings.seed
-        )
+        most = min(MOST_CHOSEN_SEGMENTS, meters // fewest)
+        splits = _splits(summary, range(FEWEST_SEGMENTS, most + 1), fewest, settings.seed)
         for k in range(FEWEST_SEGMENTS - 1, 0, -1):
             if all(split.sizes.min() < fewest for split in splits):
                 splits = _splits(summary, [k], fewest, settings.seed) + splits

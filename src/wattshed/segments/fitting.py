@@ -22,11 +22,13 @@ from wattshed.segments.choice import Choice, choose
 from wattshed.segments.labels import SET_ASIDE, FreakLimits, faults_of, label
 from wattshed.segments.ledger import Ledger, LedgerWriter
 from wattshed.segments.model import SegmentModel, SeriesState
+from wattshed.segments.room import FIT_BYTES_PER_METER, require_room
 from wattshed.segments.series import Misfit, misfit, series_kwh, spanning_basis
 from wattshed.segments.settings import Profile, SegmentSettings
 from wattshed.segments.shapes import PLACES, exports_solar
 from wattshed.segments.tally import Tally, count_hours, days_of
 
+_SHORTEST_DAY_HOURS = 23
 SAMPLE_METERS = 2000
 _FEWEST_SAMPLED, _SAMPLE_VALUES = 200, 10**7
 # Merging holds up to about this many summaries at once, at about this many bytes a value with its copies.
@@ -55,6 +57,7 @@ class _Reduced:
 def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
     """Segment an open fleet. Shapes take one pass over its shards, and whole series two."""
     require_a_day(fleet)
+    _require_room(fleet, settings)
     tally, ledger, faults, summary, sample = _reduce_fleet(fleet, settings)
     meters, usable = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": faults}), faults.is_null().to_numpy()
     distance, summary, sample = _without_freaks(summary, sample, settings.profile)
@@ -81,7 +84,7 @@ def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
 def settle_shapes(
     meters: pl.DataFrame, tally: Tally, centers: Floats, limits: FreakLimits, fewest: int
 ) -> tuple[Floats, pl.DataFrame]:
-    """Refine `centers` on every meter's shape, and label the meters. Doing so again changes nothing."""
+    """Refine `centers` on every meter's shape, and label the meters."""
     points = tally.points()
     members = label(meters, tally, *nearest(points, centers), limits)["segment"].to_numpy() != SET_ASIDE
     centers = robust.refined_centers(points, members.astype(np.float64), centers, fewest)
@@ -90,14 +93,14 @@ def settle_shapes(
 
 def require_a_day(fleet: Fleet) -> None:
     grid = fleet.grid
-    if (hours := grid.length * grid.hours) < 23:  # the day on which the clocks go forward
+    if (hours := grid.length * grid.hours) < _SHORTEST_DAY_HOURS:
         raise InputError(f"{fleet.name}: the readings cover {hours:.3g} hours, but a daily shape needs a whole day.")
 
 
 def _reduce_fleet(fleet: Fleet, settings: SegmentSettings) -> tuple[Tally, Ledger, pl.Series, Summary, Floats]:
     """Every meter's sums, days and fault, then a summary and a sample of the usable meters' profiles."""
     meters = len(fleet.meter_ids)
-    dimensions = PLACES if settings.profile == "shape" else _series_length(fleet, settings.largest_k)
+    dimensions = PLACES if settings.profile == "shape" else fleet.grid.length
     sampled = min(max(_SAMPLE_VALUES // dimensions, _FEWEST_SAMPLED), SAMPLE_METERS)
     shards = fleet.map(partial(_reduce_shard, settings, sampled / meters), "Profiling meters")
     tally, ledger = Tally.zeros(meters), LedgerWriter()
@@ -127,26 +130,23 @@ def _reduce_shard(settings: SegmentSettings, sampled_share: float, shard: Shard)
     cleaned = clean(shard)
     counted = count_hours(cleaned)
     faults = faults_of(cleaned, counted.tally)
-    points = (counted.tally.points() if settings.profile == "shape" else series_kwh(cleaned))[
-        faults.is_null().to_numpy()
-    ]
-    summary = (
-        summarize(points, settings.largest_k, seed=settings.seed, block=shard.first_meter) if len(points) else None
-    )
+    points = counted.tally.points() if settings.profile == "shape" else series_kwh(cleaned)
+    points, summary = points[faults.is_null().to_numpy()], None
+    if len(points):
+        summary = summarize(points, settings.largest_k, seed=settings.seed, block=shard.first_meter)
     rng = np.random.default_rng([settings.seed, shard.first_meter])
     sample = points[rng.permutation(len(points))[: math.ceil(sampled_share * len(shard))]]
     return _Reduced(shard.first_meter + np.arange(len(shard)), counted.tally, counted.fresh, faults, summary, sample)
 
 
-def _series_length(fleet: Fleet, k: int) -> int:
-    rows = min(len(fleet.meter_ids), _SUMMARIES_HELD * summary_size(k, fleet.grid.length))
-    needed_bytes = rows * fleet.grid.length * _BYTES_PER_VALUE
-    if needed_bytes > fleet.budget.total_bytes / 2:
-        raise InputError(
-            f"{fleet.name}: comparing whole series of {fleet.grid.length:,} intervals needs --memory "
-            f"{math.ceil(2 * needed_bytes / 1e9)}GB. Give that, or a shorter period, or use --profile shape."
-        )
-    return fleet.grid.length
+def _require_room(fleet: Fleet, settings: SegmentSettings) -> None:
+    meters, intervals = len(fleet.meter_ids), fleet.grid.length
+    work_bytes = meters * FIT_BYTES_PER_METER
+    require_room(fleet, work_bytes, f"segmenting {meters:,} meters", "segment some and `assign` the rest")
+    if settings.profile == "series":
+        rows = min(meters, _SUMMARIES_HELD * summary_size(settings.largest_k, intervals))
+        work_bytes += rows * intervals * _BYTES_PER_VALUE
+        require_room(fleet, work_bytes, f"comparing series of {intervals:,} intervals", "use --profile shape")
 
 
 def _without_freaks(summary: Summary, sample: Floats, profile: Profile) -> tuple[float, Summary, Floats]:

@@ -9,7 +9,7 @@ from wattshed.core.arrays import Floats, Ints
 from wattshed.segments.shapes import HOURS, WEEK_SHARE, exports_solar, magnitude
 
 # Every threshold is in multiples of the shape's mean load.
-_FLAT_RANGE = 0.35
+_FLAT_RANGE, _SLIGHT_PEAK = 0.35, 1.4
 _WEEKEND_CONTRAST = 1.25
 _MIDDAY_DIP = 0.5  # of the night's and the morning's load, as under a small solar roof
 # A second peak must rise this share of the first one's height, both above the mean and above the dip between them.
@@ -60,7 +60,7 @@ def _name(shape: Floats, day: Floats) -> str:
     night, morning, evening = (part.mean() for part in (day[:6], day[6:8], day[18:22]))
     if day[_MIDDAY].mean() < _MIDDAY_DIP * min(night, morning) and evening > night:
         return f"midday dip, {_peaks(day)}"
-    return _peaks(day)
+    return f"slight {_peaks(day)}" if day.max() < _SLIGHT_PEAK else _peaks(day)
 
 
 def _peaks(day: Floats) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.core.arrays import Floats, Ints
+from wattshed.core.errors import InputError
 from wattshed.readings.cleaning import CleanShard, clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
@@ -143,7 +144,8 @@ def portray(fleet: Fleet, model: SegmentModel) -> Portrait:
         loads = shard_loads if loads is None else loads + shard_loads
         found.append(shard_found)
         large_meters += shard_large
-    assert loads is not None, "a fleet has a shard"
+    if loads is None or not loads.meters.any():
+        raise InputError(f"{fleet.name}: every reading is zero, which counts as missing. Check the download.")
     return Portrait(
         loads, len(fleet.meter_ids), fleet.readings, pl.concat(found).sort("meter_id", "code"), large_meters
     )

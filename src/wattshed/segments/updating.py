@@ -17,6 +17,7 @@ from wattshed.segments.labels import FREAKS, label
 from wattshed.segments.ledger import HOUR_BITS, LedgerWriter, overlap, within
 from wattshed.segments.model import SegmentModel, SeriesState
 from wattshed.segments.portrait import segment_loads
+from wattshed.segments.room import UPDATE_BYTES_PER_METER, require_room
 from wattshed.segments.series import Misfit, misfit, series_kwh, span_on, typical_days_kw
 from wattshed.segments.shapes import HOURS
 from wattshed.segments.tally import Counted, Tally, count_hours, days_of, places_of
@@ -24,7 +25,7 @@ from wattshed.segments.tally import Counted, Tally, count_hours, days_of, places
 # Files shorter than this cannot tell a spike from their own days, so the meter's saved peak judges.
 _FEWEST_DAYS_TO_JUDGE_SPIKES = 7
 _REVISIONS_NAMED = 5
-_MARK_BYTES = 8
+_BYTES_PER_SHARED_DAY = 16  # a mark, and its copy on the way to a shard
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ def fold_in(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) ->
     meters, rows = _enrol(model.labels, fleet.meter_ids)
     days, known_meters = days_of(fleet.grid), len(model.labels)
     shared_days = overlap(days, model.ledger.days)
+    require_room(
+        fleet,
+        len(meters) * UPDATE_BYTES_PER_METER + len(rows) * len(shared_days) * _BYTES_PER_SHARED_DAY,
+        f"updating {len(meters):,} meters, with {len(shared_days):,} days to compare with the model's,",
+        "leave out files that the model has seen",
+    )
     per_meter = _saved_state(fleet, model, rows, shared_days)
     centers, series, shard_centers = model.centers, None, None
     if model.series:
@@ -116,11 +123,6 @@ def _enrol(labels: pl.DataFrame, meter_ids: pl.Series) -> tuple[pl.DataFrame, In
 
 def _saved_state(fleet: Fleet, model: SegmentModel, rows: Ints, shared_days: range) -> pl.DataFrame:
     """What a shard needs to know of its meters: their saved `hours`, a `limit_kw`, and the shared days' `marks`."""
-    if len(rows) * len(shared_days) * _MARK_BYTES > fleet.budget.total_bytes / 5:
-        raise InputError(
-            f"{fleet.name}: comparing {len(shared_days):,} days of {len(rows):,} meters with the model's does not fit "
-            f"--memory. Give more, or only the files from {date_of(model.ledger.days[-1])} on."
-        )
     known = rows < len(model.labels)
     position = np.full(len(model.labels), -1)
     position[rows[known]] = np.flatnonzero(known)

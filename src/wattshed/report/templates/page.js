@@ -30,6 +30,14 @@ function legendFor(chart, traces) {
   return legend;
 }
 
+// On a phone, a table that is too wide shows each row as a block; see page.css.
+function fitTables() {
+  for (const table of document.querySelectorAll(".table:not(.wordy)")) {
+    table.classList.remove("stacked");
+    table.classList.toggle("stacked", table.scrollWidth > table.clientWidth);
+  }
+}
+
 function fitCharts() {
   for (const chart of charts) Plotly.relayout(chart, { width: chart.clientWidth });
 }
@@ -39,6 +47,8 @@ function usePaperWidth(printing) {
   fitCharts();
 }
 
+fitTables();
+addEventListener("resize", fitTables);
 addEventListener("resize", fitCharts);
 addEventListener("beforeprint", () => usePaperWidth(true));
 addEventListener("afterprint", () => usePaperWidth(false));
