@@ -102,3 +102,17 @@ def test_few_points_give_the_same_centres_in_any_order(blobs):
 def test_fewer_distinct_points_give_fewer_centres():
     points = np.tile([[1.0, 2.0], [3.0, 4.0]], (10, 1))
     assert sorted(solve(unweighted(points), 5, seed=0).tolist()) == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("outlier_fraction", [0, 0.05])
+def test_a_few_long_series_keep_their_groups_beside_a_huge_one(blobs, outlier_fraction):
+    points = blobs(40, 2000, groups=4, spread=1.0)
+    points[0] *= 1e9
+    k = 4 if outlier_fraction else 5
+    centers = solve(unweighted(points), k, seed=0, outlier_fraction=outlier_fraction)
+    assert len(centers) == k
+    assert nearest(points[1:], centers)[1].max() < 1.3 * 2000  # the noise alone
+
+
+def test_one_long_series_is_its_own_centre():
+    assert solve(unweighted(np.ones((3, 600))), 2, seed=0).tolist() == [[1] * 600]

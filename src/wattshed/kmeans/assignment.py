@@ -30,15 +30,18 @@ class Assignment:
 
     @property
     def means(self) -> Floats:
-        """Each cluster's mean. An empty cluster keeps its centre."""
-        shifts = self.residuals / np.where(self.masses > 0, self.masses, 1)[:, None]
-        return (self.centers + shifts).astype(self.centers.dtype)
+        return shift_to_means(self.centers, self.residuals, self.masses)
 
     @property
     def gain(self) -> float:
         """The least that the cost falls if the centres move to their means."""
         used = self.masses > 0
         return float((np.einsum("ij,ij->i", self.residuals, self.residuals)[used] / self.masses[used]).sum())
+
+
+def shift_to_means(centers: Floats, residuals: Floats, masses: Floats) -> Floats:
+    """Each cluster's mean. An empty cluster keeps its centre."""
+    return (centers + residuals / np.where(masses > 0, masses, 1)[:, None]).astype(centers.dtype)
 
 
 def kernel_view(values: Floats, dtype: np.dtype | type | None = None) -> Floats:

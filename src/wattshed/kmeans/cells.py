@@ -4,6 +4,8 @@ Cell means alone blur every boundary that crosses a cell, and a plain sample mis
 each cell's exact weight and mean, and enough of its spread to place a boundary.
 """
 
+from functools import cache
+
 import numpy as np
 
 from wattshed.core.arrays import Floats, Ints
@@ -40,6 +42,13 @@ def sample_cells(
     shifts[whole] = 0
     sample += (shifts / masses[:, None]).astype(points.dtype)[picked_cells]
     return sample, sample_weights
+
+
+@cache
+def compile_kernels(dtype: np.dtype) -> None:
+    """A stream needs these only once it has grown, and should not stall then."""
+    points = np.arange(8, dtype=dtype)[:, None]
+    sample_cells(points, weights_or_ones(None, len(points)), 1, 1, np.random.default_rng(0))
 
 
 def cover(points: Floats, weights: Floats, n_clusters: int, rng: np.random.Generator) -> tuple[Floats, Ints, Floats]:

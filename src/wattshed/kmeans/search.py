@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from wattshed.core.arrays import Floats
-from wattshed.kmeans.assignment import Assignment
+from wattshed.kmeans.assignment import Assignment, assign, kernel_view, nearest, shift_to_means, sum_residuals
 from wattshed.kmeans.refinement import MAX_ITERATIONS, iterate, refill
 from wattshed.kmeans.seeding import draw, kmeans_plus_plus
 from wattshed.kmeans.summary import Summary, distinct
@@ -19,18 +19,43 @@ _GROWTH = (1.0, 1.0, 0.5)  # new centres per centre, round by round
 _SPLIT_STEP = 0.05
 _MOVES_WHEN_GROWN, _MOVES_WHEN_MERGED = 2, 1
 _TOLERANCE = 2e-5
+_WIDE_DIMENSIONS = 512
 
 
 def solve(summary: Summary, n_clusters: int, *, seed: int, outlier_fraction: float = 0.0) -> Floats:
     """`n_clusters` centres for the summarised points, or fewer if there are fewer distinct points."""
     points, weights = distinct(summary)
-    return local_search(points, weights, n_clusters, np.random.default_rng([seed, n_clusters]), outlier_fraction)
+    rng = np.random.default_rng([seed, n_clusters])
+    if points.shape[1] < max(_WIDE_DIMENSIONS, len(points) ** 2 / 2):
+        best = _local_search(points, weights, n_clusters, rng, outlier_fraction)
+    else:
+        # A few long series span a flat of few dimensions. Search there, and bring back only the clusters.
+        found = _local_search(_flat_coordinates(points), weights, n_clusters, rng, outlier_fraction)
+        central_first = found.squared_distances.argsort(kind="stable")
+        used, firsts = np.unique(found.labels[central_first], return_index=True)
+        anchors, labels = points[central_first[firsts]], used.searchsorted(found.labels).astype(np.int32)
+        means = shift_to_means(anchors, sum_residuals(points, found.weights, labels, anchors), found.masses[used])
+        best = assign(points, weights, means, outlier_fraction)
+    return refill(points, weights, best, n_clusters, rng, outlier_fraction).centers
 
 
-def local_search(
+def _flat_coordinates(points: Floats) -> Floats:
+    """n points in n dimensions, at the same distances from each other."""
+    sizes = nearest(points, np.zeros_like(points[:1]))[1]
+    middling = sizes.argsort()[len(points) // 2]
+    offsets = np.subtract(points, points[middling], dtype=np.float64)
+    products = offsets @ offsets.T
+    # Directions are factored apart from lengths, so that one huge series cannot drown the rest in its rounding.
+    lengths = np.sqrt(products.diagonal())[:, None]
+    scales = np.where(lengths > 0, lengths, 1)
+    values, vectors = np.linalg.eigh(products / scales / scales.T)
+    return kernel_view(lengths * vectors * np.sqrt(np.maximum(values, 0)), points.dtype)
+
+
+def _local_search(
     points: Floats, weights: Floats, n_clusters: int, rng: np.random.Generator, outlier_fraction: float = 0.0
-) -> Floats:
-    """Centres that cost no more than k-means++'s, and fewer than `n_clusters` only if every point is one.
+) -> Assignment:
+    """A clustering that costs no more than k-means++'s.
 
     Each round adds centres where the cost is, lets them settle, merges back down to k, and is kept if it is cheaper.
     """
@@ -48,8 +73,7 @@ def local_search(
             best, failures = merged, 0
         elif (failures := failures + 1) == _PATIENCE:
             break
-    best = iterate(points, weights, best.means, MAX_ITERATIONS, outlier_fraction, _TOLERANCE)
-    return refill(points, weights, best, n_clusters, rng, outlier_fraction).centers
+    return iterate(points, weights, best.means, MAX_ITERATIONS, outlier_fraction, _TOLERANCE)
 
 
 def _grow(points: Floats, current: Assignment, extra: int, rng: np.random.Generator) -> Floats:

@@ -10,6 +10,7 @@ from wattshed.core.errors import InputError
 from wattshed.core.threads import ordered_map
 from wattshed.kmeans import paper
 from wattshed.kmeans.assignment import assign, kernel_view, nearest, require_finite, slices
+from wattshed.kmeans.cells import compile_kernels
 from wattshed.kmeans.paper import Stage
 from wattshed.kmeans.search import solve
 from wattshed.kmeans.silhouettes import Silhouette, silhouettes
@@ -68,6 +69,7 @@ class Stream:
                 stage, points, weights, settings.block_size or paper.block_size(n_points, self._largest_k)
             )
         else:
+            compile_kernels(points.dtype)
             seed, size = settings.seed, settings.block_size
             summaries = [
                 summarize(points, self._largest_k, seed=seed, block=self._n_blocks, weights=weights, block_size=size)

@@ -146,6 +146,8 @@ def distinct(summary: Summary) -> tuple[Floats, Floats]:
         raise InputError("There are no points to cluster, or all their weights are zero.")
     if points.size > _SORTED_VALUES:
         return points, weights
-    points, weights = points[weights > 0], weights[weights > 0]
-    _, rows, codes = np.unique(points.view(f"V{points[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    return points[rows], kernel_view(sum_by(codes, weights))
+    order = points.view(f"V{points[0].nbytes}").ravel().argsort(kind="stable")
+    order = order[weights[order] > 0]
+    points = points[order]
+    is_new = np.append(True, (points[1:] != points[:-1]).any(1))
+    return points if is_new.all() else points[is_new], kernel_view(sum_by(is_new.cumsum() - 1, weights[order]))
