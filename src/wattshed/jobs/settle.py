@@ -92,8 +92,8 @@ def settle(
     if method not in METHODS:
         raise InputError(f"--method is {method!r}; use one of {', '.join(METHODS)}.")
     preheat_hours = duration_s(preheat, "--preheat") / 3600
-    if preheat_hours > LONGEST_PREHEAT_HOURS:
-        raise InputError(f"--preheat is {preheat}; use at most {LONGEST_PREHEAT_HOURS}h.")
+    if not 0 <= preheat_hours <= LONGEST_PREHEAT_HOURS:
+        raise InputError(f"--preheat is {preheat}; use from 0 to {LONGEST_PREHEAT_HOURS}h.")
     called = None if participants is None else read_meter_list(participants)
     with open_fleet(sources, options) as fleet:
         calendar, inputs = read_calendar(fleet.grid, events, weather, holidays, preheat_hours)

@@ -1,10 +1,13 @@
 """The settlement report: what was delivered, how sure that is, and what came back afterwards."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from wattshed.core.arrays import Floats
+from wattshed.readings.grid import TimeGrid
 from wattshed.report import charts
 from wattshed.report.page import Chart, ChartGrid, Page, Section, Table
 from wattshed.report.wording import count, day, energy, listing, percent, power
@@ -103,24 +106,26 @@ def _profiles(accounts: Accounts) -> Section:
 
 def _profile(settled: SettledEvent) -> Chart:
     event, grid, during = settled.window.event, settled.window.shown, settled.window.during
-    edges = grid.window(0, grid.length + 1).timestamps
-    read = (settled.tally.kwh != 0) | (settled.tally.baseline_kwh != 0)
-
-    def steps(kwh: Any, name: str, color: str, dashed: bool) -> charts.Trace:
-        power_kw = np.where(read, kwh / grid.hours, np.nan)
-        trace = charts.line(edges, np.append(power_kw, power_kw[-1]), name, color, dashed=dashed)
-        return trace | {"line": trace["line"] | {"shape": "hv"}}
-
+    both_kw = np.array([settled.tally.baseline_kwh, settled.tally.kwh]) / grid.hours
+    unit, unit_kw = charts.power_unit(both_kw.max())
+    baseline, metered = np.where(both_kw.any(0), both_kw / unit_kw, np.nan)
     traces = [
-        steps(settled.tally.baseline_kwh, "Baseline", charts.INK, True),
-        steps(settled.tally.kwh, "Metered", charts.color(0), False),
+        steps(grid, baseline, "Baseline", charts.INK, dashed=True),
+        steps(grid, metered, "Metered", charts.color(0)),
     ]
-    shade = shading(edges[during.start], edges[during.stop])
-    figure = charts.figure(traces, "", "kW", shapes=[shade], xaxis={"tickformat": "%H:%M"})
+    shade = shading(grid.time_at(during.start), grid.time_at(during.stop))
+    figure = charts.figure(traces, "", unit, shapes=[shade], xaxis={"tickformat": "%H:%M"})
     return Chart(f"{event.event_id}: {day(event.start)}", figure, height_px=220)
 
 
-def shading(start: Any, end: Any) -> dict[str, Any]:
+def steps(grid: TimeGrid, values: Floats, name: str, color: str, *, dashed: bool = False) -> charts.Trace:
+    """A line that holds each interval's value to its end."""
+    edges = grid.window(0, grid.length + 1).timestamps
+    trace = charts.line(edges, np.append(values, values[-1]), name, color, dashed=dashed)
+    return trace | {"line": trace["line"] | {"shape": "hv"}}
+
+
+def shading(start: datetime, end: datetime) -> dict[str, Any]:
     """A plotly shape that marks an event's hours."""
     place = {"x0": f"{start:%F %T}", "x1": f"{end:%F %T}", "y0": 0, "y1": 1, "yref": "paper", "layer": "below"}
     return {"type": "rect", **place, "fillcolor": charts.color(1), "opacity": 0.15, "line": {"width": 0}}

@@ -56,6 +56,8 @@ class Calendar:
     weather: pl.DataFrame | None = None
     holidays: str | None = None
     preheat_hours: float = PREHEAT_HOURS
+    hidden_from: int | None = None
+    """An interval from which the readings are not to be used, as when a plan is made for a day that has passed."""
 
     def steps(self, hours: float) -> int:
         return math.ceil(hours * 60 / self.grid.minutes)
@@ -76,7 +78,7 @@ class Calendar:
             last_day = self.span(event).day[-1]
             until = max(event.stop + self.steps(RECOVERY_HOURS), np.searchsorted(self.grid.day, last_day, "right"))
             disturbed[max(event.first - self.steps(self.preheat_hours), 0) : until] = True
-        disturbed[OUTSIDE] = True
+        disturbed[OUTSIDE if self.hidden_from is None else self.hidden_from :] = True
         return disturbed
 
     @cached_property

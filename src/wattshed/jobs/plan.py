@@ -1,0 +1,214 @@
+"""`plan`: whom to call, and when, for a demand-response event."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from wattshed.appliances.flexible.table import read_flexible
+from wattshed.core.errors import InputError
+from wattshed.core.output import OutputFolder
+from wattshed.core.progress import log
+from wattshed.core.times import Duration, duration_s
+from wattshed.forecasting.prediction import GroupForecast
+from wattshed.jobs.forecast import forecast_settings
+from wattshed.jobs.result import Result
+from wattshed.jobs.settle import inputs_of, read_calendar, table_of
+from wattshed.readings.fleet import Fleet, open_fleet
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.options import FleetOptions, Sources
+from wattshed.readings.side_tables import read_labels, read_meter_list
+from wattshed.report.plan import plan_findings, plan_page
+from wattshed.response.offers import Assumptions
+from wattshed.response.planning import Request, Selection, select_meters
+from wattshed.response.timing import ALL_DAY, event_at, event_at_peak, parse_hours
+from wattshed.segments import SegmentSettings, fit_segments
+from wattshed.segments.labels import SET_ASIDE
+
+LONGEST_HOURS = 24
+LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.995
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Result):
+    selection: Selection
+    labels: pl.DataFrame
+    segment_names: Mapping[str, str]
+    forecast: GroupForecast | None
+    """The fleet's forecast, if the event was placed at its peak."""
+    source_name: str
+
+    @cached_property
+    def plan(self) -> pl.DataFrame:
+        """The meters to call, in order."""
+        chosen = self.selection.chosen.join(self.labels, "meter_id", "left", maintain_order="left")
+        segment = pl.col("segment").fill_null(pl.lit(SET_ASIDE).cast(self.labels["segment"].dtype))
+        return chosen.select(pl.int_range(1, pl.len() + 1).alias("rank"), "meter_id", segment, "expected_kw", "basis")
+
+    @property
+    def event(self) -> pl.DataFrame:
+        """The event, as a table that `settle` takes."""
+        event = self.selection.request.event
+        return pl.DataFrame({"start": [event.start], "end": [event.end]})
+
+    @property
+    def curve(self) -> pl.DataFrame:
+        """Expected and firm kW against the number of meters called."""
+        return self.selection.outlook.curve
+
+    @property
+    def intervals(self) -> pl.DataFrame:
+        return self.selection.outlook.intervals
+
+    @property
+    def left_out(self) -> pl.DataFrame:
+        """Eligible meters with suspect readings, and why."""
+        return self.selection.left_out
+
+    @cached_property
+    def mix(self) -> pl.DataFrame:
+        """The meters and the expected kW from each segment, largest first."""
+        mix = self.plan.group_by("segment").agg(pl.len().alias("meters"), pl.col("expected_kw").sum().round(4))
+        name = pl.col("segment").cast(pl.String).replace(self.segment_names).alias("name")
+        return mix.sort(-pl.col("expected_kw"), "segment").select("segment", name, "meters", "expected_kw")
+
+    def figures(self) -> dict[str, Any]:
+        """What `summary.json` holds. A scenario has no measured `confidence`."""
+        selection = self.selection
+        request, outlook = selection.request, selection.outlook
+        largest = selection.largest
+        return {
+            "start": request.event.start.isoformat(),
+            "end": request.event.end.isoformat(),
+            "target_kw": request.target_kw,
+            "reached": outlook.reached,
+            "meters": outlook.meters,
+            "expected_kw": round(outlook.expected_kw, 4),
+            "firm_kw": round(outlook.firm_kw, 4),
+            "scenario": selection.scenario,
+            "wanted_confidence": request.confidence,
+            "confidence": None if selection.scenario else outlook.chance,
+            "largest_meter": largest and {**largest, "firm_kw_without": round(outlook.firm_kw_without_largest, 4)},
+            "largest_first_meters": outlook.largest_first_meters,
+            "candidates": len(selection.ranked),
+            "left_out": len(self.left_out),
+            "past_events": len(selection.replay),
+            "segments": self.mix.to_dicts(),
+            "notes": selection.notes,
+        }
+
+    def summary(self) -> str:
+        return "\n".join(plan_findings(self.selection, self.mix, self.forecast))
+
+    def write(self, folder: OutputFolder) -> None:
+        tables = {"plan": self.plan, "planned_event": self.event, "curve": self.curve, "intervals": self.intervals}
+        for name, table in (tables | {"left_out": self.left_out}).items():
+            folder.table(name, table, self.selection.span.tz)
+        folder.json("summary.json", self.figures())
+        folder.text("report.html", plan_page(self.selection, self.mix, self.forecast, self.source_name).html())
+
+
+def plan(
+    sources: Sources,
+    target_kw: float,
+    *,
+    start: str | datetime | None = None,
+    duration: Duration = "2h",
+    hours: str | None = None,
+    horizon: Duration = "24h",
+    confidence: float = 0.9,
+    events: Sources | None = None,
+    participants: Sources | None = None,
+    eligible: Sources | None = None,
+    share: float | None = None,
+    opt_out: float | None = None,
+    flexible: Sources | None = None,
+    segments: Sources | None = None,
+    weather: Sources | None = None,
+    holidays: str | None = None,
+    seed: int = 0,
+    **options: Unpack[FleetOptions],
+) -> Plan:
+    """Choose the fewest `eligible` meters that shed `target_kw` in every interval of an event, with `confidence`.
+
+    Without a `start`, the event is put at the forecast peak within `hours` (such as `16-21`) and the `horizon`.
+    Responses are learned from past `events` and their `participants`. Otherwise a meter is assumed to shed a `share`
+    of its `flexible` load, its temperature-driven load or its load above base, unless it opts out, and the result is
+    a scenario.
+    """
+    length = _checked(target_kw, duration, confidence)
+    assumptions = _assumptions(share, opt_out)
+    if start is not None and hours is not None:
+        raise InputError("--hours says where to seek the peak, but --start fixes the time. Give only one of them.")
+    if participants is not None and events is None:
+        raise InputError("--participants says who was in past --events. To limit whom to call now, use --eligible.")
+    allowed_hours = ALL_DAY if hours is None else parse_hours(hours)
+    called, listed = (None if source is None else read_meter_list(source) for source in (participants, eligible))
+    labelled = None if segments is None else read_labels(segments)
+
+    with open_fleet(sources, options) as fleet:
+        calendar, inputs = read_calendar(fleet.grid, events, weather, holidays)
+        if start is None:
+            settings, _ = forecast_settings(
+                fleet.grid.tz, horizon=horizon, weather=weather, holidays=holidays, events=events
+            )
+            event, forecast = event_at_peak(fleet, settings, length, allowed_hours)
+        else:
+            event, forecast = event_at(fleet.grid, start, length), None
+        flexible_kw, flexible_inputs = (None, ()) if flexible is None else _flexible(flexible, calendar.span(event))
+        only = listed.table["meter_id"] if listed else None
+        request = Request(event, float(target_kw), confidence, table_of(called), only, assumptions, flexible_kw, seed)
+        selection = select_meters(fleet, calendar, request)
+        labels, names = _labels(fleet, table_of(labelled), seed)
+    for note in [*selection.notes, *(forecast.notes if forecast else ())]:
+        log.warning("%s", note)
+    inputs = (*fleet.inputs, *inputs, *flexible_inputs, *inputs_of(called, listed, labelled))
+    return Plan(selection, labels, names, forecast, fleet.name, inputs=inputs)
+
+
+def _checked(target_kw: float, duration: Duration, confidence: float) -> timedelta:
+    if not 0 < target_kw < math.inf:
+        raise InputError(f"--target-kw is {target_kw}; give a reduction above 0.")
+    if not LEAST_CONFIDENCE <= confidence <= MOST_CONFIDENCE:
+        raise InputError(
+            f"--confidence is {confidence}; use from {LEAST_CONFIDENCE} to {MOST_CONFIDENCE}, such as 0.9."
+        )
+    if not 60 <= (seconds := duration_s(duration, "--duration")) <= 3600 * LONGEST_HOURS:
+        raise InputError(f"--duration is {duration}; use from 1min to {LONGEST_HOURS}h.")
+    return timedelta(seconds=seconds)
+
+
+def _assumptions(share: float | None, opt_out: float | None) -> Assumptions | None:
+    if share is not None and not 0 < share <= 1:
+        raise InputError(f"--share is {share}; use a number above 0 and up to 1, such as 0.3.")
+    if opt_out is not None and not 0 <= opt_out < 1:
+        raise InputError(f"--opt-out is {opt_out}; use a number from 0 and below 1, such as 0.15.")
+    given = {name: value for name, value in {"share": share, "opt_out": opt_out}.items() if value is not None}
+    return Assumptions(**given) if given else None
+
+
+def _flexible(source: Sources, span: TimeGrid) -> tuple[pl.DataFrame, tuple[Path, ...]]:
+    """Each meter's flexible kW in each interval. The table is by the hour, so it is read once for each."""
+    starts_hour = np.diff(span.minute_of_day // 60, prepend=-1) != 0
+    hours = [read_flexible(source, span.window(first, 1)) for first in np.flatnonzero(starts_hour).tolist()]
+    named = [side.table.select("meter_id", pl.col("flexible_kw").alias(str(hour))) for hour, side in enumerate(hours)]
+    columns = [pl.col(str(hour)).alias(f"kw_{index}") for index, hour in enumerate(starts_hour.cumsum() - 1)]
+    return pl.concat(named, how="align_inner").select("meter_id", *columns), hours[0].inputs
+
+
+def _labels(fleet: Fleet, given: pl.DataFrame | None, seed: int) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Each meter's segment, and what to call the segments."""
+    unlabelled = {str(SET_ASIDE): "no segment"}
+    if given is None:
+        model = fit_segments(fleet, SegmentSettings(seed=seed)).model
+        names = {str(segment): name for segment, name in enumerate(model.names)}
+        return model.labels.select("meter_id", "segment"), names | unlabelled
+    if not given["meter_id"].is_in(fleet.meter_ids.implode()).any():
+        raise InputError(f"--segments names none of the meters in {fleet.name}, such as {fleet.meter_ids[0]}.")
+    return given, {label: f"segment {label}" for label in given["segment"].unique() if label.isdecimal()} | unlabelled

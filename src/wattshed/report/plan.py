@@ -1,0 +1,174 @@
+"""The plan's report: whom to call and when, what that should bring, and what it rests on."""
+
+import polars as pl
+
+from wattshed.forecasting.prediction import GroupForecast
+from wattshed.report import charts
+from wattshed.report.page import Block, Chart, Page, Section, Table
+from wattshed.report.settle import shading, steps
+from wattshed.report.wording import brief, count, day, listing, percent, power
+from wattshed.response.bounds import LEVEL
+from wattshed.response.offers import BASES, PAST_EVENTS, SIMILAR_METERS, Assumptions
+from wattshed.response.planning import Selection
+
+_LISTED_METERS, _LISTED_SEGMENTS, _NAMED_SEGMENTS = 15, 20, 3
+
+
+def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast | None) -> list[str]:
+    request, outlook = selection.request, selection.outlook
+    event, target = request.event, power(request.target_kw)
+    when = f"from {event.start:%H:%M} to {event.end:%H:%M} on {day(event.start)}"
+    when += ", the fleet's forecast peak" if forecast else ""
+    call = f"{count(outlook.meters, 'meter')} of {len(selection.ranked):,}"
+    surely = "on these assumptions" if selection.scenario else f"with {percent(request.confidence)} confidence"
+    label = "Scenario: " * selection.scenario
+    if outlook.reached:
+        findings = [f"{label}Call {call} {when}, to cut {target} in every interval {surely}."]
+    elif outlook.meters:
+        most = f"The most that can be had in every interval {surely} is {power(outlook.firm_kw)}, from {call}"
+        findings = [f"{label}{target} is out of reach {when}. {most}."]
+    else:
+        findings = [f"{label}{target} is out of reach {when}. No reduction at all can be counted on {surely}."]
+    if largest := selection.largest:
+        shares = [
+            f"{brief(row['name'])} ({percent(row['expected_kw'] / outlook.expected_kw)})"
+            for row in mix.head(_NAMED_SEGMENTS).iter_rows(named=True)
+        ]
+        findings += [
+            f"They are expected to shed {power(outlook.expected_kw)}, mostly from {listing(shares)}.",
+            f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that. If it does "
+            f"nothing, {power(outlook.firm_kw)} falls to {power(outlook.firm_kw_without_largest)}.",
+        ]
+    if outlook.reached and outlook.largest_first_meters != outlook.meters:
+        rival = outlook.largest_first_meters
+        takes = "would never reach the target" if rival is None else f"would take {count(rival, 'meter')}"
+        findings.append(f"Calling the largest users first {takes}.")
+    findings.append(_grounds(selection))
+    if len(left_out := selection.left_out):
+        reasons = [f"{meters:,} {reason}" for reason, meters in _tally(left_out["reason"])]
+        findings.append(f"Left out for suspect data: {listing(reasons)}.")
+    return findings
+
+
+def plan_page(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast | None, source_name: str) -> Page:
+    outlook, request = selection.outlook, selection.request
+    headline = [
+        (f"{outlook.meters:,}", "meters to call"),
+        (power(outlook.expected_kw), "expected"),
+        (power(outlook.firm_kw), _firm_name(selection).lower()),
+        (f"{request.event.start:%H:%M} to {request.event.end:%H:%M}", day(request.event.start)),
+    ]
+    sections = [_curve(selection), _event(selection, forecast), _meters(selection, mix), _replay(selection)]
+    findings = [*plan_findings(selection, mix, forecast), *selection.notes, *(forecast.notes if forecast else ())]
+    title = "Demand-response scenario" if selection.scenario else "Demand-response plan"
+    return Page(title, source_name, findings, [section for section in sections if section.blocks], headline)
+
+
+def _grounds(selection: Selection) -> str:
+    learned = count(len(selection.replay), "past event")
+    if not selection.scenario:
+        spare = f" Not needed: {count(selection.reserve, 'meter')} with no such record." if selection.reserve else ""
+        return f"Each meter's response is estimated from {learned}.{spare}"
+    assumptions = selection.request.assumptions or Assumptions()
+    bases = dict(_tally(selection.chosen["basis"]))
+    bases.pop(BASES[PAST_EVENTS], None)
+    if unseen := bases.pop(BASES[SIMILAR_METERS], 0):
+        assumed = f"{count(unseen, 'meter')} never called before will respond like similar meters did in {learned}"
+    else:
+        loads = listing([f"{basis} ({count(meters, 'meter')})" for basis, meters in bases.items()]) or "load"
+        assumed = (
+            f"meters shed {percent(assumptions.share)} of their {loads} and {percent(assumptions.opt_out)} opt out"
+        )
+    return f"This assumes that {assumed}. It allows for chance, but claims no measured confidence."
+
+
+def _curve(selection: Selection) -> Section:
+    outlook, target_kw = selection.outlook, selection.request.target_kw
+    curve, firm = outlook.curve, _firm_name(selection)
+    unit, unit_kw = charts.power_unit(curve["expected_kw"].to_numpy().max())
+    called = curve["meters"]
+    traces = [
+        charts.line(called, curve["expected_kw"] / unit_kw, "Expected", charts.color(5)),
+        charts.line(called, curve["firm_kw"] / unit_kw, firm, charts.color(0)),
+        charts.line(called, curve["largest_first_firm_kw"] / unit_kw, "The same, largest users first", charts.GREY),
+        charts.line(called.gather([0, -1]), [target_kw / unit_kw] * 2, "Target", charts.INK, dashed=True),
+    ]
+    mark = charts.callout([outlook.meters], outlook.firm_kw / unit_kw, count(outlook.meters, "meter"))
+    figure = charts.figure(traces, "Meters called", unit, zoom=True, annotations=[mark | {"ax": 40, "ay": 45}])
+    caption = "Expected is the mean over the event. The lower lines must hold in its weakest interval too."
+    return Section("How many to call", [Chart("Reduction against meters called", figure, caption, 360)])
+
+
+def _event(selection: Selection, forecast: GroupForecast | None) -> Section:
+    span, event, intervals = selection.span, selection.request.event, selection.outlook.intervals
+    unit, unit_kw = charts.power_unit(intervals["expected_kw_high"].to_numpy().max())
+    low, expected, high = (intervals[f"expected_kw{end}"].to_numpy() / unit_kw for end in ("_low", "", "_high"))
+    whiskers = {"type": "data", "array": (high - expected).tolist(), "arrayminus": (expected - low).tolist()}
+    times = intervals["timestamp"].dt.to_string("%H:%M")
+    traces = [
+        charts.bars(times, expected, "Expected", charts.color(5), error_y=whiskers | {"color": charts.INK}),
+        charts.line(times, [selection.request.target_kw / unit_kw] * span.length, "Target", charts.INK, dashed=True),
+    ]
+    caption = f"Whiskers hold {percent(LEVEL)} of simulated outcomes."
+    blocks = [Chart("Reduction by interval", charts.figure(traces, "", unit, xaxis={"type": "category"}), caption)]
+    if forecast:
+        unit, unit_kw = charts.power_unit(forecast.kwh[-1].max() / span.hours)
+        total = forecast.kwh[-1] / span.hours / unit_kw
+        relieved, first = total.copy(), round(forecast.grid.position(event.start))
+        relieved[first : first + span.length] -= intervals["expected_kw"].to_numpy() / unit_kw
+        traces = [
+            steps(forecast.grid, total, "Forecast", charts.INK, dashed=True),
+            steps(forecast.grid, relieved, "With this plan", charts.color(0)),
+        ]
+        figure = charts.figure(traces, "", unit, shapes=[shading(event.start, event.end)])
+        blocks.insert(0, Chart("The whole fleet", figure, "Pre-heating and rebound are not drawn."))
+    return Section("The event", blocks)
+
+
+def _meters(selection: Selection, mix: pl.DataFrame) -> Section:
+    blocks: list[Block] = []
+    if total_kw := selection.outlook.expected_kw:
+        segments = [
+            [brief(name), f"{meters:,}", power(expected_kw), percent(expected_kw / total_kw)]
+            for _, name, meters, expected_kw in mix.head(_LISTED_SEGMENTS).iter_rows()
+        ]
+        first = [
+            [brief(row["meter_id"]), power(row["load_kw"]), power(row["expected_kw"]), row["basis"]]
+            for row in selection.chosen.head(_LISTED_METERS).iter_rows(named=True)
+        ]
+        blocks += [
+            Table(["Segment", "Meters", "Expected", "Share"], segments, "The mix of segments"),
+            Table(["Meter", "Load then", "Expected", "Basis"], first, "The first to call", text_columns=(0, 3)),
+        ]
+    if len(selection.left_out):
+        reasons = [[reason, f"{meters:,}"] for reason, meters in _tally(selection.left_out["reason"])]
+        blocks.append(Table(["Reason", "Meters"], reasons, "Left out; the `left_out` table names them"))
+    return Section("Who is called", blocks)
+
+
+def _replay(selection: Selection) -> Section:
+    if (replay := selection.replay).is_empty():
+        return Section("Past events", [])
+    unit, unit_kw = charts.power_unit(replay["forecast_kw"].to_numpy().max())
+    traces = [
+        charts.bars(replay["event_id"], replay[column] / unit_kw, name, color)
+        for column, name, color in [
+            ("forecast_kw", "Predicted from the other events", charts.GREY),
+            ("delivered_kw", "Delivered", charts.color(0)),
+        ]
+    ]
+    figure = charts.figure(traces, "Event", unit, barmode="group", xaxis={"type": "category"})
+    caption = (
+        "For each past event, the better responders were picked from the other events alone. How their deliveries "
+        "compare with the predictions corrects this plan's level and sets its margin."
+    )
+    return Section("Past events", [Chart("The same method, replayed", figure, caption)])
+
+
+def _firm_name(selection: Selection) -> str:
+    chance = percent(selection.request.confidence)
+    return f"In {chance} of assumed outcomes" if selection.scenario else f"With {chance} confidence"
+
+
+def _tally(values: pl.Series) -> list[tuple[str, int]]:
+    return values.value_counts().sort(-pl.col("count").cast(pl.Int64), values.name).rows()

@@ -1,0 +1,128 @@
+"""The load that each meter is expected to have in an event's hours, and so might shed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattshed.appliances.flexible.thermal import Thermal, felt_c, fit_thermal
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.readings.cleaning import READ, CleanShard
+from wattshed.readings.grid import TimeGrid
+from wattshed.response.calendar import Calendar, Event
+from wattshed.response.windows import known_mean, nearest_undisturbed_days
+
+USUAL_DAYS = 35
+FEWEST_USUAL_DAYS = 2
+FORECAST_ERROR_C = 1.5
+"""The standard deviation allowed for the error of a weather forecast."""
+_RECENT_WEATHER_DAYS, _LEAST_GUESS_ERROR_C = 3, 3.0
+_NIGHT_ENDS_HOUR = 5
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """An event, past or planned, and the same hours on the days that show what is usual then."""
+
+    span: TimeGrid
+    usual_intervals: Ints
+    """(days, intervals)."""
+    like_days: bool
+    """Whether those days are of the event's own kind."""
+    felt_c: Floats | None
+    """None without weather. Where the weather does not reach, it is the mean of the days just before."""
+    guessed_error_c: float | None
+    """How far off that stand-in may be, if it was needed."""
+
+    @classmethod
+    def of(cls, calendar: Calendar, event: Event, history_c: Floats | None) -> "Occasion":
+        span = calendar.span(event)
+        days = nearest_undisturbed_days(calendar, event, USUAL_DAYS)
+        like = calendar.rest_days(days, span) == calendar.rest_days(span.day[:1], span)
+        like_days = bool(like.sum() >= FEWEST_USUAL_DAYS)
+        intervals = calendar.same_clock(span, days[like | (not like_days)] - span.day[0])
+        if calendar.weather is None or history_c is None:
+            return cls(span, intervals, like_days, None, None)
+        if not np.isnan(own_c := felt_c(span, calendar.weather)).any():
+            return cls(span, intervals, like_days, own_c, None)
+        before_c = history_c[: max(event.first, 1)][-USUAL_DAYS * span.slots_per_day :]
+        recent_c = before_c[-_RECENT_WEATHER_DAYS * span.slots_per_day :].mean()
+        error_c = max(float(before_c.std()), _LEAST_GUESS_ERROR_C)
+        return cls(span, intervals, like_days, np.full(span.length, recent_c), error_c)
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Arrays are (meters, intervals of the event)."""
+
+    load_kw: Floats
+    thermal_kw: Floats
+    """The part that follows the temperature."""
+    above_base_kw: Floats
+    variance_kw2: Floats
+    """Of the load from day to day, at a given temperature."""
+    thermal_kw_per_c: Floats
+
+    def drivers(self) -> Floats:
+        """(2, meters, intervals): what a response may grow with: the thermal load, and other load above base."""
+        return np.stack([self.thermal_kw, np.maximum(self.above_base_kw - self.thermal_kw, 0)])
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What a shard's meters do when left alone. Its readings start at interval `first` of the fleet's grid."""
+
+    first: int
+    thermal: Thermal | None
+    other_kw: Floats
+    """(meters, intervals): the load that temperature does not explain; NaN where it is not to be trusted."""
+    base_kw: Floats
+
+    @classmethod
+    def of(cls, shard: CleanShard, first: int, disturbed: Bools, history_c: Floats | None) -> "Habits":
+        grid, own = shard.grid, slice(first, first + shard.grid.length)
+        trusted = (shard.state == READ) & ~disturbed[own] & ~shard.raw.estimated
+        power_kw = np.where(trusted, shard.kwh / np.float32(grid.hours), np.float32(np.nan))
+        if history_c is None:
+            return cls(first, None, power_kw, _base_kw(shard))
+        thermal = fit_thermal(power_kw, grid, history_c[own])
+        return cls(first, thermal, power_kw - _thermal_kw(thermal, history_c[own], grid), _base_kw(shard))
+
+    def exposure(self, occasion: Occasion) -> tuple[Exposure, Floats]:
+        """Also the load's departures from it, as (meters, days, intervals), with zero where a day was not read."""
+        days_kw = self.other_kw[:, occasion.usual_intervals - self.first]
+        usual_kw = known_mean(days_kw, 1)
+        departure_kw = np.nan_to_num(days_kw - usual_kw[:, None])
+        days = np.maximum((~np.isnan(days_kw)).sum(1, dtype=np.float32), 2)
+        # The mean of a few days is itself uncertain.
+        variance_kw2 = (departure_kw**2).sum(1) / (days - 1) * (1 + 1 / days)
+        thermal_kw = per_c = np.zeros_like(usual_kw)
+        if self.thermal and occasion.felt_c is not None:
+            colder_kw, thermal_kw, warmer_kw = (
+                _thermal_kw(self.thermal, occasion.felt_c + change_c, occasion.span) for change_c in (-1, 0, 1)
+            )
+            per_c = (warmer_kw - colder_kw) / 2
+        load_kw = np.nan_to_num(usual_kw + thermal_kw)
+        above_base_kw = np.maximum(load_kw - self.base_kw[:, None], 0)
+        thermal_kw = np.minimum(thermal_kw, np.maximum(load_kw, 0))
+        return Exposure(load_kw, thermal_kw, above_base_kw, variance_kw2, per_c), departure_kw
+
+
+def felt_history_c(calendar: Calendar) -> Floats | None:
+    """The felt temperature in each interval, bridging the weather's gaps; None if it covers none of the readings."""
+    if calendar.weather is None:
+        return None
+    history_c = felt_c(calendar.grid, calendar.weather)
+    known = np.flatnonzero(~np.isnan(history_c[: calendar.hidden_from]))
+    return np.interp(np.arange(len(history_c)), known, history_c[known]).astype(np.float32) if len(known) else None
+
+
+def _thermal_kw(thermal: Thermal, temperature_c: Floats, grid: TimeGrid) -> Floats:
+    hour = grid.minute_of_day // 60
+    return thermal.heating_kw(temperature_c, hour) + thermal.cooling_kw(temperature_c, hour)
+
+
+def _base_kw(shard: CleanShard) -> Floats:
+    """The lowest point of a typical working day, or of its night where solar power takes the day below zero."""
+    day_kw = shard.typical_kwh[:, 0] / np.float32(shard.grid.hours)
+    night_kw = day_kw[:, : max(1, _NIGHT_ENDS_HOUR * 60 // shard.grid.minutes)].min(1)
+    return np.where(day_kw.min(1) > 0, day_kw.min(1), np.maximum(night_kw, 0))

@@ -1,0 +1,216 @@
+"""From a fleet and an event to the meters that should be called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.errors import InputError
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.grid import TimeGrid
+from wattshed.response.baselines import REGRESSION, prepare_baselines
+from wattshed.response.calendar import Calendar, Event
+from wattshed.response.candidates import Candidates, Inquiry, find_candidates
+from wattshed.response.exposure import FEWEST_USUAL_DAYS, FORECAST_ERROR_C, Occasion, felt_history_c
+from wattshed.response.knapsack import Futures, Knapsack, Offers, Ranking
+from wattshed.response.learning import Lessons, learn
+from wattshed.response.offers import (
+    BASES,
+    PAST_EVENTS,
+    SIMILAR_METERS,
+    Assumptions,
+    assumed_offers,
+    draw_strength,
+    either,
+    learned_offers,
+    of_meters,
+)
+from wattshed.response.outlook import Outlook
+from wattshed.response.participants import Calls
+
+MOST_PAST_EVENTS = 16
+STALE_DAYS = 14
+# Peak memory for each meter: so much for each interval of the event, and so much for each past event.
+_BYTES_PER_INTERVAL, _BYTES_PER_EVENT, _SHARE_OF_MEMORY = 100, 80, 0.55
+
+
+@dataclass(frozen=True)
+class Request:
+    event: Event
+    target_kw: float
+    confidence: float = 0.9
+    participants: pl.DataFrame | None = None
+    eligible: pl.Series | None = None
+    assumptions: Assumptions | None = None
+    """If None, a meter never called is taken to be like those that were, and failing those the defaults hold."""
+    flexible: pl.DataFrame | None = None
+    """`meter_id`, then a column of kW for each interval of the event."""
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    request: Request
+    span: TimeGrid
+    ranked: pl.DataFrame
+    """Every meter considered, in order: `meter_id`, `expected_kw`, `basis` and its own `load_kw`."""
+    reserve: int
+    """How many eligible meters with no record were not needed."""
+    outlook: Outlook
+    left_out: pl.DataFrame
+    replay: pl.DataFrame
+    """For each past event used, what the other events predicted of the best responders, and what these delivered."""
+    notes: Sequence[str]
+
+    @property
+    def chosen(self) -> pl.DataFrame:
+        return self.ranked.head(self.outlook.meters)
+
+    @property
+    def largest(self) -> dict[str, Any] | None:
+        """The `meter_id` of which most is expected, its `expected_kw` and its `share` of the plan's."""
+        if not self.outlook.meters:
+            return None
+        top = self.chosen.sort("expected_kw", descending=True, maintain_order=True).row(0, named=True)
+        share = round(top["expected_kw"] / self.outlook.expected_kw, 4)
+        return {"meter_id": top["meter_id"], "expected_kw": top["expected_kw"], "share": share}
+
+    @property
+    def scenario(self) -> bool:
+        """Whether any of it rests on an assumption in place of the meter's own past events."""
+        return self.replay.is_empty() or bool((self.chosen["basis"] != BASES[PAST_EVENTS]).any())
+
+
+def select_meters(fleet: Fleet, calendar: Calendar, request: Request) -> Selection:
+    inquiry, calls = _inquire(fleet, calendar, request)
+    candidates, span = find_candidates(fleet, inquiry, calls), inquiry.planned.span
+    seen = candidates.record.seen.any(0)
+    lengths = np.array([occasion.span.length for _, occasion in inquiry.past], float)
+    lessons = learn(candidates.record, candidates.false_kw, lengths, span.hours) if seen.any() else None
+    offers, basis = _offers(candidates, lessons, seen, request, span)
+    eligible, left_out = _eligibility(fleet, candidates, request.eligible)
+
+    rng = np.random.default_rng(request.seed)
+    error_c = inquiry.planned.guessed_error_c or FORECAST_ERROR_C
+    futures = Futures.draw(rng, draw_strength(rng, lessons, span), error_c, candidates.scatter)
+    meters, knapsack, ranking = _solve(offers, futures, eligible, seen, request)
+    load_kw = candidates.exposure.load_kw[meters]
+    ranked = pl.DataFrame(
+        {
+            "meter_id": candidates.meter_ids.gather(meters),
+            "expected_kw": knapsack.offers.expected_kw.mean(1, dtype=np.float64).round(4),
+            "basis": pl.Series(BASES).gather(basis[meters]),
+            "load_kw": load_kw.mean(1, dtype=np.float64).round(4),
+        }
+    )[ranking.order]
+    outlook = Outlook.of(knapsack, ranking, load_kw, span)
+    reserve, notes = int(eligible.sum()) - len(meters), _notes(inquiry, request, lessons)
+    return Selection(request, span, ranked, reserve, outlook, left_out, _replay(inquiry, lessons), notes)
+
+
+def _inquire(fleet: Fleet, calendar: Calendar, request: Request) -> tuple[Inquiry, pl.DataFrame | None]:
+    """Decide which readings and events the plan may learn from: only those before its own start."""
+    event, grid = request.event, calendar.grid
+    earlier = tuple(other for other in calendar.events if other.start < event.start)
+    known = replace(calendar, events=earlier, hidden_from=event.first if event.first < grid.length else None)
+    history_c = felt_history_c(known)
+    planned = Occasion.of(known, event, history_c)
+    if len(planned.usual_intervals) < FEWEST_USUAL_DAYS:
+        raise InputError(
+            f"{fleet.name}: the event's hours were read on fewer than {FEWEST_USUAL_DAYS} earlier days without "
+            "events. Add readings from the weeks before it."
+        )
+    past = [other for other in known.covered if other.direction == "down" and other.stop <= event.first]
+    past = past[-MOST_PAST_EVENTS:]
+    needed_bytes = len(fleet.meter_ids) * (_BYTES_PER_INTERVAL * planned.span.length + _BYTES_PER_EVENT * len(past))
+    if needed_bytes > _SHARE_OF_MEMORY * fleet.budget.total_bytes:
+        raise InputError(
+            f"Planning {planned.span.length} intervals for {len(fleet.meter_ids):,} meters needs more memory. Give "
+            f"--memory {np.ceil(needed_bytes / _SHARE_OF_MEMORY / 1e8) / 10:g}GB, or shorten --duration."
+        )
+    if not past:
+        return Inquiry(known, history_c, planned, []), None
+    calls = Calls.of(request.participants, fleet.meter_ids, calendar.events)
+    baselines = prepare_baselines(REGRESSION, fleet, known, calls, past).values()
+    measured = [(baseline, Occasion.of(known, baseline.window.event, history_c)) for baseline in baselines]
+    return Inquiry(known, history_c, planned, measured), calls.per_meter
+
+
+def _offers(
+    candidates: Candidates, lessons: Lessons | None, seen: Bools, request: Request, span: TimeGrid
+) -> tuple[Offers, Ints]:
+    flexible_kw: Floats | None = None
+    if request.flexible is not None:
+        joined = candidates.meter_ids.to_frame().join(request.flexible, "meter_id", "left", maintain_order="left")
+        flexible_kw = joined.drop("meter_id").to_numpy().astype(np.float32)
+        if np.isnan(flexible_kw).all():
+            raise InputError("--flexible has none of these meters at the event's hours. Make it from the same fleet.")
+    learned = lessons and learned_offers(candidates.exposure, candidates.record, lessons, span)
+    if learned and request.assumptions is None and flexible_kw is None:
+        return learned, np.where(seen, PAST_EVENTS, SIMILAR_METERS)
+    assumed, basis = assumed_offers(candidates.exposure, flexible_kw, request.assumptions or Assumptions())
+    return (either(seen, learned, assumed), np.where(seen, PAST_EVENTS, basis)) if learned else (assumed, basis)
+
+
+def _eligibility(fleet: Fleet, candidates: Candidates, listed: pl.Series | None) -> tuple[Bools, pl.DataFrame]:
+    """Which candidates may be called, and the eligible meters that may not, with the reason."""
+    eligible, left_out = np.ones(len(candidates.meter_ids), bool), candidates.doubtful
+    if listed is not None:
+        eligible = candidates.meter_ids.is_in(listed.implode()).to_numpy()
+        unread = listed.unique().to_frame().join(fleet.meter_ids.to_frame(), "meter_id", "anti")
+        doubtful = left_out.join(listed.to_frame(), "meter_id", "semi")
+        left_out = pl.concat([doubtful, unread.with_columns(reason=pl.lit("no readings"))])
+    left_out = left_out.sort("meter_id")
+    if not eligible.any():
+        example = " (meter {}: {})".format(*left_out.row(0)) if len(left_out) else ""
+        raise InputError(
+            f"{fleet.name}: no eligible meter has readings that can be planned on{example}. Check the meters' ids, "
+            "and see `wattshed check` for the readings."
+        )
+    return eligible, left_out
+
+
+def _solve(
+    offers: Offers, futures: Futures, eligible: Bools, seen: Bools, request: Request
+) -> tuple[Ints, Knapsack, Ranking]:
+    """Meters with a record come first: the others are considered only if those cannot reach the target."""
+    pools = [eligible & seen, eligible] if (eligible & seen).any() and (eligible & ~seen).any() else [eligible]
+    for pool in pools:
+        meters = np.flatnonzero(pool)
+        knapsack = Knapsack(of_meters(offers, meters), futures, request.target_kw, request.confidence)
+        if (ranking := knapsack.solve()).reached:
+            break
+    return meters, knapsack, ranking
+
+
+def _replay(inquiry: Inquiry, lessons: Lessons | None) -> pl.DataFrame:
+    schema = pl.Schema({"event_id": pl.String, "forecast_kw": pl.Float64, "delivered_kw": pl.Float64})
+    if lessons is None:
+        return schema.to_frame()
+    event_ids = [baseline.window.event.event_id for baseline, _ in inquiry.past]
+    table = pl.DataFrame([event_ids, lessons.forecast_kw.round(4), lessons.delivered_kw.round(4)], schema, orient="col")
+    return table.filter(lessons.measured)
+
+
+def _notes(inquiry: Inquiry, request: Request, lessons: Lessons | None) -> list[str]:
+    calendar, planned = inquiry.calendar, inquiry.planned
+    days_ahead = (request.event.first - calendar.grid.length) // calendar.grid.slots_per_day
+    notes = {
+        "No participants were given, so every meter is assumed to have been called in the past events.": (
+            lessons and request.participants is None
+        ),
+        "No earlier reduction event could be measured, so responses are assumed.": calendar.events and not lessons,
+        "The weather covers none of the readings, so it was not used.": (
+            calendar.weather is not None and inquiry.history_c is None
+        ),
+        "The weather stops before the event. The last days' temperature stands in, with a wider allowance.": (
+            planned.guessed_error_c
+        ),
+        "Too few days of the event's kind, working or not, were read, so all days stand in.": not planned.like_days,
+        "The event lies within the readings. Only those before it were used.": calendar.hidden_from,
+        f"The readings end {days_ahead} days before the event, and habits may have changed.": days_ahead > STALE_DAYS,
+    }
+    return [note for note, applies in notes.items() if applies]

@@ -1,0 +1,74 @@
+"""When the event is: as the user says, or at the fleet's forecast peak."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import add
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from wattshed.core.errors import InputError
+from wattshed.forecasting.prediction import GroupForecast, forecast_groups
+from wattshed.forecasting.settings import ForecastSettings
+from wattshed.readings.cleaning import clean
+from wattshed.readings.fleet import Fleet
+from wattshed.readings.grid import MINUTES_PER_DAY, TimeGrid
+from wattshed.readings.loads import GroupLoads, sum_by_group
+from wattshed.readings.shard import Shard
+from wattshed.response.calendar import Event
+
+Hours = tuple[int, int]
+"""Minutes after midnight, from and to. The second is the smaller if they span midnight."""
+
+ALL_DAY: Hours = (0, MINUTES_PER_DAY)
+FURTHEST_DAYS = 366
+_CLOCK = r"\s*([01]?\d|2[0-3]|24(?=\D|$))(?::([0-5]\d))?\s*"
+
+
+def parse_hours(text: str) -> Hours:
+    if not (parts := re.fullmatch(f"{_CLOCK}-{_CLOCK}", str(text))):
+        raise InputError(f"--hours {text} is not a range of hours. Write it as 16-21 or 16:30-21:00.")
+    from_hour, from_minute, to_hour, to_minute = (int(part or 0) for part in parts.groups())
+    return 60 * from_hour + from_minute, 60 * to_hour + to_minute
+
+
+def event_at(grid: TimeGrid, start: str | datetime, duration: timedelta) -> Event:
+    """A `start` without a zone is on the meters' clock."""
+    try:
+        given = start if isinstance(start, datetime) else datetime.fromisoformat(str(start).strip())
+        local = given.replace(tzinfo=given.tzinfo or ZoneInfo(grid.tz)).astimezone(UTC).astimezone(ZoneInfo(grid.tz))
+    except (ValueError, OverflowError):
+        raise InputError(f"--start {start} is not a date and time. Write it as '2025-03-24 17:00'.") from None
+    if not given.tzinfo and local.replace(tzinfo=None) != given:
+        raise InputError(f"--start {start} does not exist in {grid.tz}, as the clocks go forward. Choose another time.")
+    if not 0 < grid.position(local) <= grid.length + FURTHEST_DAYS * grid.slots_per_day:
+        raise InputError(
+            f"--start {start} is too far from the readings, which run from {grid.time_at(0):%F} to "
+            f"{grid.time_at(grid.length - 1):%F}. Choose a time within a year of their end."
+        )
+    return Event.on(grid, "planned", local, (local.astimezone(UTC) + duration).astimezone(local.tzinfo))
+
+
+def event_at_peak(
+    fleet: Fleet, settings: ForecastSettings, duration: timedelta, hours: Hours
+) -> tuple[Event, GroupForecast]:
+    """The event, wholly within `hours` and the horizon, over which the whole fleet is forecast to use most."""
+    grid = fleet.grid
+    ahead, length = grid.window(grid.length, settings.steps(grid)), -(-duration // timedelta(minutes=grid.minutes))
+    allowed_minutes = (hours[1] - hours[0]) % MINUTES_PER_DAY
+    allowed = (ahead.minute_of_day - hours[0]) % MINUTES_PER_DAY + grid.minutes <= (allowed_minutes or np.inf)
+    if length > ahead.length or not (fits := sliding_window_view(allowed, length).all(1)).any():
+        raise InputError(
+            f"No event of {duration / timedelta(hours=1):g} hours fits within --hours and the "
+            f"{ahead.length * grid.hours:g} hours after the readings end at {ahead.time_at(0):%F %H:%M}. "
+            "Shorten --duration, or widen --hours or --horizon."
+        )
+    forecast = forecast_groups(reduce(add, fleet.map(_total_load, "Finding the peak")), ["fleet"], settings)
+    first = np.where(fits, sliding_window_view(forecast.kwh[-1], length).sum(1), -np.inf).argmax()
+    return event_at(grid, ahead.time_at(int(first)), duration), forecast
+
+
+def _total_load(shard: Shard) -> GroupLoads:
+    return sum_by_group(clean(shard), np.zeros(len(shard), np.int64), 1)
