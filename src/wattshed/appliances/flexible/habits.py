@@ -78,7 +78,7 @@ class Habits:
     clean_share: Floats
     """Runs whose rise and fall both match the rating closely."""
     punctual_share: Floats
-    """Runs that start, or runs that end, in one same quarter of an hour on the clock."""
+    """The most runs that start, or end, in the same quarter of an hour as one run, as a share of the others."""
     asleep_share: Floats
     """Runs that start while people sleep."""
     timed_share: Floats
@@ -133,7 +133,7 @@ def habits_of(runs: Runs, rating_kw: Floats, on: Floats, power_kw: Floats, timed
         night_share=ratio((hourly[..., _SLEEPING_HOURS] > 0).sum(1).max(1), days_in_use),
         working_share=ratio(hours_on[:, _WORKING_HOURS].sum(1), hours_on.sum(1)),
         clean_share=ratio(count(runs.mismatch <= _CLEAN_MISMATCH), count()),
-        punctual_share=ratio(np.maximum(most_at_one_time(start_minute), most_at_one_time(end_minute)), count()),
+        punctual_share=ratio(np.maximum(most_at_one_time(start_minute), most_at_one_time(end_minute)) - 1, count() - 1),
         asleep_share=ratio(count(start_minute < 60 * _WAKING_HOUR), count()),
         timed_share=ratio(count(timed[runs.meter, runs.start.astype(int)]), count()),
     )
