@@ -18,8 +18,8 @@ SIZE_OFFSET_W = 200.0
 SMALL_LOAD_W = 400.0
 _LONGEST_PAUSE_S = 420.0
 _SAME_SIZE, _SAME_REACTIVE_SHARE = 0.07, 0.12
-# A pulse shorter than this many readings may show only a part of its power.
-_BRIEF_READINGS, _LEAST_SHOWN = 1.7, -0.7
+# A pulse shorter than this many readings may show only a part of its power, down to this log ratio.
+_BRIEF_READINGS, _LEAST_SHOWN = 2.3, -1.3
 _MOTOR_STEPS_W, _HEATER_W, _HEATER_STEP_W = (25.0, 600.0), 1000.0, 200.0
 _AFTERMATH_S = 1500.0
 
@@ -46,18 +46,22 @@ class Bursts(NamedTuple):
 
 
 def log_size(power_w: Floats) -> Floats:
-    return np.log(power_w + SIZE_OFFSET_W)
+    return np.asarray(np.log(power_w + SIZE_OFFSET_W))
+
+
+def totals(group: Ints, values: Floats) -> Floats:
+    return np.asarray(np.bincount(group, values), float)
 
 
 def find_bursts(pulses: Pulses, spans: Spans, step_s: float) -> tuple[Bursts, Ints]:
     """The bursts, and the one that each pulse belongs to."""
     reactive_share = pulses.reactive_var / (pulses.power_w + SIZE_OFFSET_W)
     burst_of = _chain(pulses, reactive_share, step_s)
-    energy_ws, first = np.bincount(burst_of, pulses.energy_ws), np.unique(burst_of, return_index=True)[1]
+    energy_ws, first = totals(burst_of, pulses.energy_ws), np.unique(burst_of, return_index=True)[1]
     start_s, end_s = pulses.start_s[first], pulses.end_s[first]
     np.maximum.at(end_s, burst_of, pulses.end_s)
     power_w, reactive_share = (
-        np.bincount(burst_of, values * pulses.energy_ws) / energy_ws for values in (pulses.power_w, reactive_share)
+        totals(burst_of, values * pulses.energy_ws) / energy_ws for values in (pulses.power_w, reactive_share)
     )
     agitation = _agitation(pulses, spans, start_s, end_s + _AFTERMATH_S)
     return Bursts(start_s, end_s, np.bincount(burst_of), power_w, energy_ws, reactive_share, agitation), burst_of

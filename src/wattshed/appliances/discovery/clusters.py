@@ -18,6 +18,7 @@ _LEAST_ENERGY_WS, _TELLING_ENERGY_WS, _MOST_STUDIED = 4000.0, 30_000.0, 6000
 _MERGE_DISTANCE, _MERGE_SIZE_DISTANCE, _MERGE_SIZE_VARIANCES, _MERGE_VARIANCE = 3.5, 2.5, (0.5, 4.0), 0.2
 _LEAST_EVIDENCE, _LEAST_MAJOR_EVIDENCE, _LEAST_PART_EVIDENCE, _MAJOR_SHARE = 8.0, 3.0, 1.0, 0.03
 _FRINGE = np.array([3.5, 1.2, 2.0])
+_HEAP_FRINGE = np.array([3.0, 2.2, 2.0])
 _MOST_HEAPS, _HEAP_WIDTH, _HEAP_LEAST_WEIGHT = 3, 6.0, 0.2
 _LEAST_HALF_WIDTHS = (0.7, 0.3)
 # Lengths bunch up more easily by chance than sizes do.
@@ -35,10 +36,10 @@ def cluster_bursts(bursts: Bursts, seed: int) -> list[Ints]:
         chance *= _MOST_STUDIED * weights / (chance @ weights)
     studied = np.random.default_rng(seed).random(len(points)) < chance
     labels = np.where(counted, find_clusters(points, studied, weights, _clutter_spread, seed), CLUTTER)
-    parts = [np.flatnonzero(labels == label) for label in np.unique(labels[labels != CLUTTER])]
+    parts: list[Ints] = [np.flatnonzero(labels == label) for label in np.unique(labels[labels != CLUTTER])]
     parts = [p for p in parts if not _is_small(points[p]) or evidence(points, weights, p) > _LEAST_PART_EVIDENCE]
     clusters = _with_strays(points, _distinct(points, weights, _merged(points, parts)))
-    return clusters + _heaps(points, weights, clusters)
+    return _with_heaps(points, weights, clusters)
 
 
 def evidence(points: Floats, weights: Floats, members: Ints) -> float:
@@ -74,13 +75,12 @@ def _stands_out(points: Floats, weights: Floats, members: Ints, total_energy: fl
 
 def _distinct(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
     """Those that stand out, each with the faint ones at its edge. None counts as clutter beside the next."""
-    unclaimed, total_energy = weights.copy(), weights @ weights
+    unclaimed, total_energy = weights.copy(), float(weights @ weights)
     distinct: list[Ints] = []
     for members in sorted(clusters, key=lambda members: -evidence(points, weights, members)):
-        middle = np.median(points[members], 0)
-        hosts = [at for at, host in enumerate(distinct) if (abs(np.median(points[host], 0) - middle) < _FRINGE).all()]
-        if hosts and evidence(points, weights, members) < _LEAST_MAJOR_EVIDENCE:
-            distinct[hosts[0]] = np.union1d(distinct[hosts[0]], members)
+        host = _host(points, members, distinct, _FRINGE)
+        if host is not None and evidence(points, weights, members) < _LEAST_MAJOR_EVIDENCE:
+            distinct[host] = np.union1d(distinct[host], members)
         elif _stands_out(points, unclaimed, members, total_energy):
             distinct.append(members)
         else:
@@ -89,9 +89,9 @@ def _distinct(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Int
     return distinct
 
 
-def _heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
-    """Large loads that ran too seldom, or were measured too roughly, for the mixture to tell them from clutter."""
-    unclaimed, heaps = weights * (_power_w(points[:, SIZE]) > SMALL_LOAD_W), []
+def _with_heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
+    """Add large loads that ran too seldom, or were measured too roughly, for the mixture to tell them from clutter."""
+    unclaimed, clusters = weights * (_power_w(points[:, SIZE]) > SMALL_LOAD_W), clusters.copy()
     for members in clusters:
         unclaimed[members] = 0
     for _ in range(_MOST_HEAPS):
@@ -103,11 +103,21 @@ def _heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
         first = np.argmax(energy[stop] - energy[:-1])
         members = np.sort(order[first : stop[first]])
         members = members[weights[members] > _HEAP_LEAST_WEIGHT * weights[members].max()]
-        if not _stands_out(points, unclaimed, members, weights @ weights):
+        if not _stands_out(points, unclaimed, members, float(weights @ weights)):
             break
-        heaps.append(members)
+        if (host := _host(points, members, clusters, _HEAP_FRINGE)) is not None:
+            members = np.union1d(members, clusters.pop(host))
+        clusters.append(members)
         unclaimed[members] = 0
-    return heaps
+    return clusters
+
+
+def _host(points: Floats, members: Ints, clusters: list[Ints], reach: Floats) -> int | None:
+    """The first of the clusters whose middle is within reach of the members' own."""
+    middle = np.median(points[members], 0)
+    return next(
+        (at for at, own in enumerate(clusters) if (abs(np.median(points[own], 0) - middle) < reach).all()), None
+    )
 
 
 def _merged(points: Floats, clusters: list[Ints]) -> list[Ints]:
@@ -153,7 +163,7 @@ def _power_w(size: Floats) -> Floats:
 
 
 def _is_small(points: Floats) -> bool:
-    return bool(_power_w(np.median(points[:, SIZE])) < SMALL_LOAD_W)
+    return bool(np.median(_power_w(points[:, SIZE])) < SMALL_LOAD_W)
 
 
 def _clutter_spread(size: Floats) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wattshed.appliances.discovery.bursts import totals
 from wattshed.appliances.discovery.loads import Load, weighted_median
 from wattshed.appliances.discovery.sample import DAY_S, HOUR_S, hour_of_day
 from wattshed.appliances.discovery.stages import RUN_PAUSE_S, runs_of
@@ -31,6 +32,8 @@ class Habits:
     runs_per_day: float
     pulses_per_day: float
     hours_per_day: float
+    varies: bool
+    """Whether it also runs at powers that it reaches without a clear step."""
     night: float
     """Its mean power while the home sleeps, over its mean power."""
     agitation: float
@@ -58,7 +61,7 @@ def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits
     main = rows(load.pulses, load.pulses.power_w > _MAIN_STAGE_SHARE * power_w)
     run = runs_of(main.start_s, main.end_s, RUN_PAUSE_S)
     first = np.flatnonzero(np.diff(run, prepend=-1))
-    on_s, run_ws = np.bincount(run, main.duration_s), np.bincount(run, main.energy_ws)
+    on_s, run_ws = totals(run, main.duration_s), totals(run, main.energy_ws)
     length_s = np.maximum.reduceat(main.end_s, first) - main.start_s[first]
     days = float(spans.duration_s.sum()) / DAY_S
     mean_w, asleep_w = (np.average(load.watts, weights=spans.duration_s * when) for when in (True, asleep))
@@ -75,6 +78,7 @@ def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits
         runs_per_day=len(first) / days,
         pulses_per_day=len(run) / days,
         hours_per_day=float(spans.duration_s @ (load.watts > 0) if load.variable else on_s.sum()) / HOUR_S / days,
+        varies=load.variable,
         night=float(asleep_w / mean_w),
         agitation=weighted_median(load.bursts.agitation, load.bursts.energy_ws),
         inrush=inrush if design.step_s <= TRANSIENT_S else None,

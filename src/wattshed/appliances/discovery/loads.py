@@ -66,7 +66,7 @@ def with_variable_load(loads: list[Load], spans: Spans, excess_w: Floats) -> lis
     time_share = np.average(high, weights=duration_s)
     if not _LEAST_VARIABLE_TIME < time_share < 1:
         return loads
-    watts = high * (rest_w - weighted_median(rest_w[~high], duration_s[~high]))
+    watts = np.where(high, rest_w - weighted_median(rest_w[~high], duration_s[~high]), 0)
     energy_ws = watts @ duration_s
     if energy_ws < _LEAST_VARIABLE_SHARE * (excess_w @ duration_s):
         return loads

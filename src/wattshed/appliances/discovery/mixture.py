@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattshed.appliances.series import rows
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.kmeans import Summary, solve
 
@@ -26,12 +27,12 @@ _TINY = 1e-4
 class _Mixture(NamedTuple):
     mean: Floats
     variance: Floats
-    count: Floats
+    mass: Floats
     is_clutter: Bools
 
     def log_densities(self, points: Floats) -> Floats:
         """(points, components), up to a constant."""
-        offset = np.log(self.count) - (self.mean**2 / self.variance + np.log(self.variance)).sum(1) / 2
+        offset = np.log(self.mass) - (self.mean**2 / self.variance + np.log(self.variance)).sum(1) / 2
         return np.asarray(points @ (self.mean / self.variance).T - points**2 @ (0.5 / self.variance).T + offset)
 
     def shares(self, points: Floats) -> Floats:
@@ -56,7 +57,7 @@ def find_clusters(
         for _ in range(iterations):
             mixture = _refitted(mixture, sample, clutter_spread)
         weak = _weak(mixture, sample)
-        mixture = _Mixture(*(np.delete(column, weak, axis=0) for column in mixture))
+        mixture = rows(mixture, np.delete(np.arange(len(mixture.mass)), weak))
         iterations, quiet = _ITERATIONS_PER_CULL, quiet + (not weak)
     best = mixture.log_densities(points).argmax(1)
     return np.where(mixture.is_clutter[best], CLUTTER, best)

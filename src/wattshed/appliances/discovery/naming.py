@@ -91,4 +91,4 @@ def _rhythm(habits: Habits | None) -> str:
         if daily > 2 / 3
         else f"every {1 / daily:.0f} days"
     )
-    return f"on for {length} at a time, {often}"
+    return f"on for {length} at a time, {often}" + ", and at varying power besides" * habits.varies

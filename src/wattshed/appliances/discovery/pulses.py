@@ -17,13 +17,14 @@ from wattshed.core.jit import kernel
 SMALLEST_PULSE_W = 35.0
 _SMALLEST_PART_W = 12.0
 _METER_NOISE_W = 60.0
-_LONGEST_PULSE_S = 12 * 3600.0
+_USUAL_PULSE_S, _LONGEST_PULSE_S = 600.0, 12 * 3600.0
 _FURTHEST_EDGES = 300
 # The mains may dip to this share of a pulse, as a motor's draw sags.
 _LEAST_COVER = 0.75
 _RIVAL_SHARE, _RIVAL_COST, _DURATION_COST = 0.5, 0.05, 0.015
+# One a round.
 _COST_LIMITS = (0.06, 0.1, 0.15, 0.15, 0.22, 0.3, 0.3, 0.45, 0.6)
-_SAME_LOAD_SHARE = 0.15
+_SAME_LOAD_SHARE = 0.85
 
 
 class Edges(NamedTuple):
@@ -47,8 +48,6 @@ class Pulses(NamedTuple):
     energy_ws: Floats
     reactive_var: Floats
     inrush_w: Floats
-    mismatch: Floats
-    """By how much the rise and the fall differ, as a share of the larger."""
     shape_w: NDArray[np.object_]
     """For each pulse, an array of its watts in each of its spans."""
 
@@ -68,7 +67,7 @@ class Pulses(NamedTuple):
 def find_pulses(spans: Spans, excess_w: Floats) -> Pulses:
     """In time order. `excess_w` is each span's power above what is always on."""
     rest_w, rest_var, found = excess_w.copy(), spans.reactive_var.copy(), []
-    stretch = np.cumsum(spans.after_gap)
+    stretch = np.cumsum(spans.after_gap, dtype=np.int64)
     for limit in _COST_LIMITS:
         edges = find_edges(spans, rest_w, rest_var)
         partner, cost = np.full(len(edges.first), -1), np.full(len(edges.first), limit)
@@ -82,6 +81,7 @@ def find_pulses(spans: Spans, excess_w: Floats) -> Pulses:
 
 
 def find_edges(spans: Spans, level_w: Floats, level_var: Floats) -> Edges:
+    """The steps of `level_w`, where those in one direction with only a brief span between them count as one."""
     step_w = np.where(spans.after_gap, 0, np.diff(level_w, prepend=0))
     way = np.sign(step_w) * (np.abs(step_w) > _SMALLEST_PART_W)
     brief = (spans.readings == 1) | (spans.duration_s <= 2 * TRANSIENT_S)
@@ -96,6 +96,10 @@ def find_edges(spans: Spans, level_w: Floats, level_var: Floats) -> Edges:
 
 @kernel(_nrt=False)
 def _best_falls(edges: Edges, stretch: Ints, rest_w: Floats, partner: Ints, cost: Floats) -> None:
+    """For each rise, the cheapest fall that beats its `cost`, with no gap and no dip of the mains in between.
+
+    A pair costs the share by which its edges differ, and a little for its length and for each rival edge passed over.
+    """
     for rise in range(len(partner)):
         up_w, up_var = edges.step_w[rise], edges.step_var[rise]
         if up_w < 0:
@@ -105,7 +109,7 @@ def _best_falls(edges: Edges, stretch: Ints, rest_w: Floats, partner: Ints, cost
             duration_s, down_w = edges.time_s[fall] - edges.time_s[rise], -edges.step_w[fall]
             while span < edges.first[fall]:
                 lowest_w, span = min(lowest_w, rest_w[span]), span + 1
-            passing = _RIVAL_COST * np.log1p(rivals) + _DURATION_COST * np.log1p(duration_s / 600)
+            passing = _RIVAL_COST * np.log1p(rivals) + _DURATION_COST * np.log1p(duration_s / _USUAL_PULSE_S)
             if stretch[fall] != stretch[rise] or duration_s > _LONGEST_PULSE_S or passing > cost[rise]:
                 break
             if down_w > 0 and lowest_w >= _LEAST_COVER * min(up_w, down_w):
@@ -123,8 +127,7 @@ def _peel(spans: Spans, rises: Edges, falls: Edges, rest_w: Floats, rest_var: Fl
     """
     up_w, down_w = rises.step_w, -falls.step_w
     smaller_w = np.minimum(up_w, down_w)
-    mismatch = 1 - smaller_w / np.maximum(up_w, down_w)
-    head_w, tail_w = np.where(mismatch < _SAME_LOAD_SHARE, [up_w, down_w], smaller_w)
+    head_w, tail_w = np.where(smaller_w > _SAME_LOAD_SHARE * np.maximum(up_w, down_w), [up_w, down_w], smaller_w)
     power_w = (head_w + tail_w) / 2
     reactive_var = np.where(up_w < down_w, rises.step_var, -falls.step_var)
     shapes_w, energy_ws, inrush_w = np.empty(len(up_w), object), np.zeros(len(up_w)), np.zeros(len(up_w))
@@ -143,5 +146,5 @@ def _peel(spans: Spans, rises: Edges, falls: Edges, rest_w: Floats, rest_var: Fl
         energy_ws[i] = shape_w @ spans.duration_s[first:stop]
         inrush_w[i] = spans.peak_w[first : on + 1].max() - spans.level_w[on]
     times_s = rises.time_s, spans.start_s[falls.last]
-    pulses = Pulses(rises.first, falls.last, *times_s, power_w, energy_ws, reactive_var, inrush_w, mismatch, shapes_w)
+    pulses = Pulses(rises.first, falls.last, *times_s, power_w, energy_ws, reactive_var, inrush_w, shapes_w)
     return rows(pulses, energy_ws > 0)

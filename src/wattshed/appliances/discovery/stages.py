@@ -10,9 +10,9 @@ from wattshed.appliances.discovery.clusters import united
 from wattshed.appliances.series import rows
 from wattshed.core.arrays import Bools, Floats, Ints
 
-_FEWEST_BURSTS, _LEAST_PART_SHARE = 3, 0.07
+_FEWEST_BURSTS, _LEAST_PART_SHARE = 3, 0.04
 _BRIEF_S, _OVERLONG_S, _OVERLONG_RATIO = 240.0, 900.0, 6.0
-_CYCLING_PULSES, _STEADY_S, _STEADY_RATIO = 3, 300.0, 3.0
+_CYCLING_PULSES, _STEADY_S, _STEADY_RATIO = 3, 300.0, 2.0
 _WASHER_HEATER_W, _LEAST_AGITATION, _AGITATION_RATIO, _CALM_PERCENTILE = (1000.0, 3000.0), 0.4, 2.0, 35
 RUN_PAUSE_S = 3000.0
 _NEAR_S = 1200.0
@@ -54,7 +54,7 @@ def runs_of(start_s: Floats, end_s: Floats, pause_s: float) -> Ints:
 
 def _overlong(bursts: Bursts) -> Bools:
     """An immersion heater has the power of a kettle, and one of its runs the energy of thirty boils."""
-    usual_s = np.median(bursts.pulse_s)
+    usual_s = float(np.median(bursts.pulse_s))
     return np.asarray((bursts.pulse_s > max(_OVERLONG_S, _OVERLONG_RATIO * usual_s)) & (usual_s < _BRIEF_S))
 
 
@@ -62,12 +62,12 @@ def _cycling(bursts: Bursts) -> Bools:
     cycling, pulse_s = bursts.pulses >= _CYCLING_PULSES, bursts.pulse_s
     return cycling & (
         _divides(bursts, cycling)
-        and np.median(pulse_s[~cycling]) > max(_STEADY_S, _STEADY_RATIO * np.median(pulse_s[cycling]))
+        and np.median(pulse_s[~cycling]) > max(_STEADY_S, _STEADY_RATIO * float(np.median(pulse_s[cycling])))
     )
 
 
 def _agitated(bursts: Bursts) -> Bools:
-    calm = np.percentile(bursts.agitation, _CALM_PERCENTILE)
+    calm = float(np.percentile(bursts.agitation, _CALM_PERCENTILE))
     agitated = bursts.agitation > max(_LEAST_AGITATION, _AGITATION_RATIO * calm)
     heats = _WASHER_HEATER_W[0] < np.median(bursts.power_w) < _WASHER_HEATER_W[1] and np.median(bursts.on_s) > _STEADY_S
     return np.asarray(agitated & (heats and _divides(bursts, agitated)))
