@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -71,4 +72,7 @@ def deliver(result: "Result", out: str, format: Any) -> None:
     written = result.save(out, format)
     if log.isEnabledFor(logging.INFO):
         click.echo(result.summary())
-        click.echo(f"\nWrote {', '.join(path.name for path in written)} in {out}")
+        names = dict.fromkeys((path.relative_to(out).parts or [path.name])[0] for path in written)
+        click.echo(f"\nWrote {', '.join(names)} in {out}")
+        if (report := Path(out, "report.html")) in written:
+            click.echo(f"Open {report} in a browser.")

@@ -31,6 +31,10 @@ class OutputFolder:
     def path(self, name: str) -> Path:
         return self.staging / name
 
+    def inside(self, name: str) -> "OutputFolder":
+        self.path(name).mkdir(parents=True, exist_ok=True)
+        return OutputFolder(self.path(name), self.format)
+
     def table(self, name: str, table: "pl.DataFrame | pl.LazyFrame", tz: str = "UTC") -> None:
         from wattshed.core.tables import write_table
 
@@ -52,9 +56,10 @@ def staged_folder(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".wattshed-", dir=folder) as staging:
         yield Path(staging)
-        moves = {written: folder / written.name for written in sorted(Path(staging).iterdir())}
+        moves = {Path(staging, name): folder / name for name in staged_names(Path(staging))}
         _refuse_to_replace(moves.values(), inputs)
-        for written in moves:
+        for written, target in moves.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
         with _signals_deferred():
@@ -69,6 +74,10 @@ def staged_file(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     _refuse_to_replace([target], inputs)
     with staged_folder(target.parent, inputs) as staging:
         yield staging / target.name
+
+
+def staged_names(staging: Path) -> list[Path]:
+    return sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file())
 
 
 def _refuse_to_replace(targets: Iterable[Path], inputs: Iterable[Path]) -> None:

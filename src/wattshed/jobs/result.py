@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wattshed.core.errors import InputError
-from wattshed.core.output import OutputFolder, PathLike, staged_folder
+from wattshed.core.output import OutputFolder, PathLike, staged_folder, staged_names
 from wattshed.core.tables import TableFormat
 
 
@@ -30,7 +30,7 @@ class Result(ABC):
             raise InputError(f"The table format is {format!r}; use 'csv' or 'parquet'.")
         with staged_folder(out, self.inputs) as staging:
             self.write(OutputFolder(staging, format))
-            return [Path(out) / written.name for written in sorted(staging.iterdir())]
+            return [out / name for name in staged_names(staging)]
 
     def __str__(self) -> str:
         return self.summary()

@@ -1,0 +1,16 @@
+"""The `demo` command."""
+
+import click
+
+import wattshed
+from wattshed.cli import options
+from wattshed.cli.console import deliver
+
+
+@click.command()
+@options.seed
+@options.out_folder("wattshed-demo")
+@options.quiet
+def demo(seed: int, out: str, format: str) -> None:
+    """Simulate a fleet and a home, and run every job on them."""
+    deliver(wattshed.demo(seed=seed), out, format)
