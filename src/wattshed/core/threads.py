@@ -5,8 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ContextDecorator
 from itertools import chain, islice
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 from wattshed.core.errors import InputError
 
@@ -50,3 +53,31 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int | N
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class _SerialBlas(ContextDecorator):
+    """Holds BLAS to one thread while any thread is inside. Its own threads spin on a busy machine and reorder sums."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = threadpool_limits(1, "blas")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
+def single_threaded_blas() -> _SerialBlas:
+    """A context manager, or a decorator, for code that gets its parallelism from `ordered_map`."""
+    return _serial_blas
