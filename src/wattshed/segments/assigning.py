@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.core.arrays import Floats
+from wattshed.core.threads import single_threaded_blas
 from wattshed.kmeans import nearest
 from wattshed.readings.cleaning import clean
 from wattshed.readings.fleet import Fleet
@@ -19,6 +20,7 @@ from wattshed.segments.shapes import PLACES, to_points, to_shapes, typical_kw
 from wattshed.segments.tally import count_hours, places_of
 
 
+@single_threaded_blas()
 def assign_meters(fleet: Fleet, model: SegmentModel) -> pl.DataFrame:
     """The `labels` table of the fleet's meters, judged on these readings alone."""
     require_a_day(fleet)

@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from wattshed.core.arrays import Floats, Ints
+from wattshed.core.threads import single_threaded_blas
 from wattshed.kmeans import Scatter
 from wattshed.readings.cleaning import clean
 from wattshed.readings.fleet import Fleet
@@ -43,6 +44,7 @@ class Certificate:
         return self.factor is not None and self.factor <= WEAK_FACTOR
 
 
+@single_threaded_blas()
 def certify(fleet: Fleet, model: SegmentModel) -> Certificate:
     """`model` is of this fleet, or of shapes, whose every meter it holds."""
     if model.series:

@@ -11,6 +11,7 @@ import polars as pl
 
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
+from wattshed.core.threads import single_threaded_blas
 from wattshed.kmeans import Summary, merge, nearest, summarize
 from wattshed.kmeans.summary import summary_size
 from wattshed.readings.cleaning import clean
@@ -54,6 +55,7 @@ class _Reduced:
     sample: Floats
 
 
+@single_threaded_blas()
 def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
     """Segment an open fleet. Shapes take one pass over its shards, and whole series two."""
     require_a_day(fleet)

@@ -8,6 +8,7 @@ import polars as pl
 
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
+from wattshed.core.threads import single_threaded_blas
 from wattshed.readings.cleaning import FEWEST_DAYS, SPIKE_FACTOR, TOO_SPARSE, CleanShard, clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import date_of
@@ -56,6 +57,7 @@ class _Folded:
     """(meters, days) that differ from the model's and could not be replaced."""
 
 
+@single_threaded_blas()
 def fold_in(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) -> tuple[SegmentModel, Changes]:
     """A copy of `model` that holds the fleet's readings too. Its meters have no segment until `resettle`.
 
