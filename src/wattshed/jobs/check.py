@@ -65,7 +65,7 @@ class Check(Result):
 
     def evidence(self, finding: Mapping[str, Any]) -> str:
         """One row of `findings` in words."""
-        return (home_quality if self.meters is None else quality).evidence(finding)
+        return home_quality.evidence(finding) if self.meters is None else quality.evidence(finding)
 
     def as_dict(self) -> dict[str, Any]:
         """Everything, as JSON can hold it."""

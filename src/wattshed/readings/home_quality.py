@@ -110,4 +110,9 @@ def _merged(parts: pl.DataFrame, tz: str) -> pl.DataFrame:
         .agg(pl.sum("count"), worst, steady=value.n_unique() == 1)
     )
     real = (pl.col("code") != "flat_line") | (pl.col("steady") & value.is_not_null())
-    return merged.filter(real).drop("steady").with_columns(pl.col("timestamp").dt.convert_time_zone(tz))
+    return (
+        merged.filter(real)
+        .drop("steady")
+        .sort("meter_id", "code")
+        .with_columns(pl.col("timestamp").dt.convert_time_zone(tz))
+    )

@@ -21,7 +21,7 @@ from wattshed.readings.files.layouts import Instructions, Layout, listed
 from wattshed.readings.files.mains import Wiring
 from wattshed.readings.files.pieces import Understanding
 from wattshed.readings.files.table_plans import named_zone, sample_offsets, stamp_zone
-from wattshed.readings.files.tables import Chunk, Table
+from wattshed.readings.files.tables import Chunk, Table, as_written
 from wattshed.readings.files.text import Text
 from wattshed.readings.files.unnamed import meter_id_from
 from wattshed.readings.files.zones import zone_with
@@ -64,7 +64,12 @@ def read_home(sources: Sources, options: ReadOptions, *, need_mains: bool = True
     first = parts[0].circuits
     series = _entities(parts) if first.entity else _series(parts)
     blank = {name for part in parts for name in part.circuits.blank_columns()}
-    names = [name for rows in series for name in rows.collect_schema().names()[1:] if not _is_empty(rows, name, blank)]
+    empty = {name: _is_empty(rows, name, blank) for rows in series for name in rows.collect_schema().names()[1:]}
+    names = [name for name in empty if not empty[name]]
+    if unused := [
+        name for name in empty if empty[name] and as_written(name) and not words.MAINS.search(words.plain(name))
+    ]:
+        log.warning("%s: left out %s, with no readings.", first.table.name, listed(unused, 6))
     wiring = Wiring.of(names, first.layout, need_mains)
     if need_mains and not wiring.mains:
         raise InputError(

@@ -72,10 +72,11 @@ def _minutes_from_starts(series: Ints, stamp_s: Ints, stated: Ints) -> Ints:
     room = room[np.cumsum(is_new) - 1]
     if not minutes.all() and room.any():
         # A series too short or ragged to be steady is like the others, unless its own steps plainly differ.
-        usual = np.bincount(minutes[minutes > 0] if minutes.any() else room[room > 0]).argmax()
+        usual = int(np.bincount(minutes[minutes > 0] if minutes.any() else room[room > 0]).argmax())
         step = pl.col("room").filter(pl.col("room") > 0)
         regular = (step == step.min()).sum() >= pl.max_horizontal(_LEAST_EQUAL_STEPS, step.len() // 2 + 1)
-        own = pl.when(regular | (step.min() < usual)).then(step.min()).otherwise(usual).over("series")
+        finer = (step.min() < usual) & ((step == step.min()).sum() >= pl.min_horizontal(2, step.len()))
+        own = pl.when(regular | finer).then(step.min()).otherwise(usual).over("series")
         minutes = np.where(minutes, minutes, pl.DataFrame({"series": series, "room": room}).select(own).to_series())
     clipped: Ints = np.where((stated == 0) & (room > 0), np.minimum(minutes, room), minutes)
     return clipped
@@ -97,7 +98,7 @@ def first_too_frequent(rows: RawRows) -> tuple[int, int] | None:
 
 
 def snapped(rows: RawRows) -> RawRows:
-    """Stamps that miss a whole minute, moved to their interval's boundary if that is near, else to the nearest minute."""
+    """Stamps that miss a whole minute, moved to their interval's boundary if it is near, else to a minute."""
     off = np.flatnonzero(rows["stamp_s"] % 60)
     if not len(off):
         return rows

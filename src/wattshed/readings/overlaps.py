@@ -107,4 +107,5 @@ def _begins_stretch(rows: RawRows) -> Bools:
     """Which rows start when all before them in their series have ended."""
     apart_s = rows["series"].astype(np.int64) << 34
     reached_s = np.maximum.accumulate(apart_s + _end_s(rows))
-    return apart_s + rows["stamp_s"] >= np.append(0, reached_s[:-1])
+    begins: Bools = apart_s + rows["stamp_s"] >= np.append(0, reached_s[:-1])
+    return begins

@@ -70,14 +70,15 @@ class RawRows:
         """From `timestamp`, `kwh` and any optional columns. Energy is single precision unless `exact`."""
         stamps = batch["timestamp"]
         per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[stamps.dtype.time_unit]  # type: ignore[attr-defined]
-        stamp_s = stamps.to_physical().to_numpy() // per_second
-        if stamp_s.min() < 0 or stamp_s.max() > _LAST_SECOND:
-            row = int(np.argmax((stamp_s < 0) | (stamp_s > _LAST_SECOND)))
+        ticks = stamps.to_physical().to_numpy()
+        if ticks.min() < 0 or ticks.max() // per_second > _LAST_SECOND:
+            row = int(np.argmax((ticks < 0) | (ticks // per_second > _LAST_SECOND)))
             raise InputError(
                 f"{source_name}: meter {batch['meter_id'][row]} has a reading at {stamps.cast(pl.String)[row]}, "
                 "outside 1970 to 2105. Correct or remove that row."
             )
-        columns = {"meter": meter, "stamp_s": stamp_s.astype(np.uint32), "source": np.array(source, np.uint32)}
+        stamp_s = np.floor_divide(ticks, per_second, out=np.empty(len(ticks), np.uint32), casting="unsafe")
+        columns = {"meter": meter, "stamp_s": stamp_s, "source": np.array(source, np.uint32)}
         # A register's steps are small beside its value, so single precision would blur them.
         exact = exact or ("kind" in batch and bool(batch["kind"][0] & Kind.REGISTER))
         for name, default in _DEFAULTS.items():

@@ -43,7 +43,7 @@ def reconciled(rows: RawRows, tally: Tally, names: Names) -> RawRows:
     rows = _in_series(rows, "export", "conversion", "family", "channel")
     if rows.any_is(Kind.SUM_REPEATS):
         occurrence = rows.frame("series", "stamp_s", "source").select(
-            pl.int_range(pl.len(), dtype=pl.UInt32).over(pl.all())
+            pl.int_range(pl.len(), dtype=pl.UInt32).over("series", "stamp_s", "source")
         )
         rows = rows.replace(channel=rows["channel"] + occurrence.to_series().to_numpy() * rows.are(Kind.SUM_REPEATS))
         rows = _in_series(rows, "export", "conversion", "family", "channel")
@@ -122,7 +122,7 @@ def _refuse_unexplained_conflicts(given: RawRows, tally: Tally, names: Names) ->
     if len(many):
         count, row = many.sort("row")["len", "row"].row(0)
         raise InputError(
-            f"{names.of(conflicts, row)} has {count:,} readings for times that already have another, the first at "
-            f"{datetime.fromtimestamp(conflicts['stamp_s'][row], UTC):%F %H:%M} UTC. If a column tells them apart, name "
-            "it with --column meter=NAME or --column channel=NAME. Otherwise give --repeats sum or --repeats last."
+            f"{names.of(conflicts, row)} has {count:,} readings for times that already have another, from "
+            f"{datetime.fromtimestamp(conflicts['stamp_s'][row], UTC):%F %H:%M} UTC. If a column tells them apart, "
+            "name it with --column meter=NAME or --column channel=NAME. If not, give --repeats sum or --repeats last."
         )

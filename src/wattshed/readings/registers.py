@@ -6,7 +6,7 @@ import polars as pl
 from wattshed.core.arrays import Floats, Ints
 from wattshed.readings.raw import Kind, RawRows
 
-_LEAST_RISES, _LEAST_RISES_IF_NAMED = 12, 3
+_LEAST_RISES, _LEAST_UNBROKEN_RISES, _LEAST_RISES_IF_NAMED = 12, 5, 3
 # Leaves room for a counter that restarts every day.
 _MOST_FALLS_PER_RISE = 0.1
 _HIGH_LEVEL_STEPS = 100
@@ -26,11 +26,12 @@ def looks_cumulative(series: Ints, stamp_s: Ints | Floats, values: Floats, named
         return False
     if named:
         return len(rises) >= _LEAST_RISES_IF_NAMED
-    if len(rises) < _LEAST_RISES * (1 + (~within).sum()):
+    rises_each = len(rises) / (1 + (~within).sum())
+    if rises_each < (_LEAST_RISES if (steps < 0).any() else _LEAST_UNBROKEN_RISES):
         return False
     # Load can climb evenly, or for a morning; only a register climbs unevenly all day, or stands far above its steps.
     lowest, highest = np.quantile(rises, [0.1, 0.9])
-    uneven = highest - lowest > _LEAST_UNEVENNESS * highest and np.ptp(stamp_s) >= 86_400
+    uneven = highest - lowest > _LEAST_UNEVENNESS * highest and np.ptp(stamp_s) >= 86_400 and rises_each >= _LEAST_RISES
     firsts = values[np.append(True, ~within)]
     return bool(uneven or np.median(firsts) > _HIGH_LEVEL_STEPS * highest)
 

@@ -16,9 +16,10 @@ from wattshed.readings.files.circuits import unfolded_frame
 from wattshed.readings.files.columns import find_decimal, holds_numbers, meter_columns
 from wattshed.readings.files.finding import Search
 from wattshed.readings.files.layouts import Layout, listed
+from wattshed.readings.files.numbers import is_blank, parse_numbers
 from wattshed.readings.files.tables import Chunk, Table
 from wattshed.readings.files.time_columns import find_timing
-from wattshed.readings.files.timing import UTC_STAMP
+from wattshed.readings.files.timing import UTC_STAMP, in_utc
 from wattshed.readings.options import Sources
 
 _CHUNK_ROWS = 1_000_000
@@ -26,7 +27,7 @@ _COLDEST_C, _HOTTEST_C = -90, 60
 _EVENT_ID = re.compile(r"event(?: ?(?:id|name|number|no))?")
 _SEGMENT = re.compile(r"(?:segment|cluster|group|label)(?: ?(?:id|name))?")
 _NOT_AIR = re.compile(r"\b(?:dew|apparent|feels|wet|soil|min|max|indoor)")
-_EVENTS = pl.Schema({"event_id": pl.String, "start": UTC_STAMP, "end": UTC_STAMP, "direction": pl.String})
+_EVENTS = {"event_id": pl.String(), "start": UTC_STAMP, "end": UTC_STAMP, "direction": pl.String()}
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,16 @@ def read_events(source: Sources, tz: str) -> SideTable:
 
 
 def read_labels(source: Sources) -> SideTable:
-    """`meter_id` and `segment`, both as text, one row per meter. `source` may be the folder that holds `labels`."""
+    """`meter_id` and `segment`, both as text, one row per meter. `source` may be the folder that holds `labels`.
+
+    A meter whose segment is blank is set aside, as -1.
+    """
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         if not (saved := list(Path(source).glob("labels.*"))):
             raise InputError(f"{source} holds no labels. Give the folder that `wattshed segment` wrote, or a file.")
         source = max(saved, key=lambda path: path.stat().st_mtime)
     found, name = _read(source, lambda table: _meters(table, "segment", _SEGMENT, required=True))
-    table = found.table.unique(maintain_order=True)
+    table = found.table.with_columns(_segments(found.table["segment"])).unique(maintain_order=True)
     _refuse_repeats(table["meter_id"], name, "Give each meter one segment.")
     return SideTable(table, found.inputs)
 
@@ -69,6 +73,15 @@ def read_meter_list(source: Sources) -> SideTable:
     """`meter_id` and, where given, `event_id`, both as text and without repeats."""
     found, _ = _read(source, lambda table: _meters(table, "event_id", _EVENT_ID, required=False))
     return SideTable(found.table.unique(maintain_order=True), found.inputs)
+
+
+def _segments(cells: pl.Series) -> pl.Series:
+    """Numbers lose the forms that a spreadsheet gives them, such as `2.0`; names stay as they are."""
+    cells = cells.set(is_blank(cells) & ~cells.str.contains("^[A-Z]?[a-z]+$|^NA$").fill_null(False), "-1")
+    numbers = parse_numbers(cells, ".")
+    if numbers.has_nulls() or (numbers % 1 != 0).any() or cells.str.contains(r"^0\d|\d{10}").any():
+        return cells
+    return numbers.cast(pl.Int64, strict=False).cast(pl.String).fill_null(cells).alias("segment")
 
 
 def _read(source: Sources, read: Callable[[Table], Iterator[pl.DataFrame]]) -> tuple[SideTable, str]:
@@ -95,13 +108,13 @@ def _refuse_repeats(ids: pl.Series, source: str, fix: str) -> None:
 def _chunks(table: Table) -> Iterator[tuple[Chunk, pl.Series]]:
     """Each chunk, and which of its rows hold anything but a note."""
     for chunk in table.chunks(_CHUNK_ROWS, table.as_text()):
-        plain = [cells.cast(pl.String).str.strip_chars() for cells in chunk.frame if not cells.dtype.is_nested()]
+        plain = [cells.cast(pl.String).str.strip_chars() for cells in chunk.frame]
         note = plain[0].str.contains(r"(?i)^(?:```|# |totals?$)").fill_null(False)
         yield chunk, pl.select(pl.any_horizontal(cells.fill_null("") != "" for cells in plain) & ~note).to_series()
 
 
 def _weather(table: Table, tz: str) -> Iterator[pl.DataFrame]:
-    sample = table.sample()
+    sample = table.sample
     names = [
         name for name in table.names if words.TEMPERATURE.search(words.plain(name)) and holds_numbers(sample[name])
     ]
@@ -126,9 +139,7 @@ def _weather(table: Table, tz: str) -> Iterator[pl.DataFrame]:
                 f"temperature in {name!r}. Leave it blank; or, for °F, call the column temperature_f."
             )
         rows = rows.select(pl.selectors.by_name("timestamp", "fold_s", "temperature_c", require_all=False))
-        yield unfolded_frame(rows.drop_nulls("timestamp")).with_columns(
-            pl.col("timestamp").dt.convert_time_zone("UTC").cast(UTC_STAMP)
-        )
+        yield unfolded_frame(rows.drop_nulls("timestamp")).with_columns(in_utc(pl.col("timestamp")))
 
 
 def _events(table: Table, tz: str) -> Iterator[pl.DataFrame]:
@@ -136,7 +147,7 @@ def _events(table: Table, tz: str) -> Iterator[pl.DataFrame]:
     if not table.rows and all(sides):
         yield pl.DataFrame(schema=_EVENTS)
         return
-    timing = find_timing([table], table.sample(), Layout(tz=tz), events=True) if table.rows else None
+    timing = find_timing([table], table.sample, Layout(tz=tz), events=True) if table.rows else None
     if not timing or not (timing.end or timing.ranged):
         raise InputError(f"{table.name} needs a start and an end, each a date and time. It has {listed(table.names)}.")
     id_name = _named(table, _EVENT_ID) or _named(table, re.compile("id"))
@@ -179,10 +190,5 @@ def _meters(table: Table, other: str, pattern: re.Pattern[str], required: bool) 
         rows = pl.DataFrame(
             {column: tidy_ids(chunk.frame[name], chunk.may_quote) for column, name in names.items() if name}
         )
-        needed = rows.columns if required else ["meter_id"]
-        _refuse(
-            chunk,
-            used,
-            {f"the {name} is blank. Fill it in, or remove the row.": rows[name].is_null() for name in needed},
-        )
+        _refuse(chunk, used, {"the meter_id is blank. Fill it in, or remove the row.": rows["meter_id"].is_null()})
         yield rows.filter(used)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.espi import understand_espi
 from wattshed.readings.files.facts import Facts, stated_meter
@@ -24,6 +25,7 @@ _STRANGERS = {
     "earlier results": {"filled_kwh", "kwh_low", "baseline_kwh", "reduction_kwh", "expected_kw"},
     "a home": {"mains"},
 }
+_UNCLEAR = "times and numbers without a unit"
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,15 @@ def plan_reading(sources: Sources, options: ReadOptions) -> ReadingPlan:
     documents = dict(enumerate(search.documents(sources)))
     parts = list(_understand_formats(documents, instructions, search))
     tables = {source: document for source, document in documents.items() if isinstance(document, Table)}
-    parts += _understand_tables(_without_strangers(tables, len(documents), search), instructions, search)
+    groups = list(_groups(tables, instructions, search))
+    groups = _without_strangers(groups, bool(parts), search)
+    meter_ids = _meter_ids(groups)
+    parts += [understood(group.tables, group.reader, meter_ids) for group in groups]
     search.conclude(anything_read=bool(parts))
 
     pieces = sorted((piece for part in parts for piece in part.pieces), key=lambda piece: piece.source)
-    return ReadingPlan(
-        pieces, [document.name for document in documents.values()], tuple(search.inputs), search.skipped, parts
-    )
+    names = [document.name for document in documents.values()]
+    return ReadingPlan(pieces, names, tuple(search.inputs), search.skipped, parts)
 
 
 def _understand_formats(
@@ -73,39 +77,66 @@ def _understand_formats(
             search.skip(document.name, error)
 
 
-def _without_strangers(tables: Mapping[int, Table], documents: int, search: Search) -> dict[int, Table]:
-    """Results and homes can be read as meters, but not by accident."""
-    strangers = {
-        source: kind for source, table in tables.items() for kind, signs in _STRANGERS.items() if signs & {*table.names}
-    }
-    if len(strangers) == documents:
-        return dict(tables)
-    for source, kind in strangers.items():
-        search.skip(
-            tables[source].name, NotReadingsError(f"{tables[source].name} holds {kind}. Give the readings.", kind)
-        )
-    return {source: table for source, table in tables.items() if source not in strangers}
+@dataclass(frozen=True)
+class _Group:
+    """Tables that look alike, by source."""
+
+    tables: dict[int, Table]
+    reader: TableReader
 
 
-def _understand_tables(tables: Mapping[int, Table], instructions: Instructions, search: Search) -> list[Understood]:
-    groups: dict[Hashable, dict[int, Table]] = {}
+def _groups(tables: Mapping[int, Table], instructions: Instructions, search: Search) -> Iterator[_Group]:
+    """The largest table of each look speaks for the rest, which spares sampling thousands of files."""
+    by_look: dict[Hashable, dict[int, Table]] = {}
     for source, table in tables.items():
-        groups.setdefault((table.names, table.style, Facts.of(table), not table.rows), {})[source] = table
-    readers: list[tuple[dict[int, Table], TableReader]] = []
-    for group in groups.values():
-        alike = list(group.values())
-        try:
-            readers.append((group, reader_for(alike, instructions.for_columns(alike[0].names), Facts.of(alike[0]))))
-        except NotReadingsError as error:
-            for table in alike:
-                search.skip(table.name, NotReadingsError(str(error).replace(alike[0].name, table.name, 1), error.holds))
-
-    meter_ids, unnamed = {}, {}
-    for group, reader in readers:
-        for source, table in group.items() if not (reader.columns.meter or reader.columns.wide) else ():
-            if stated := None if reader.layout.meter_id else stated_meter(table):
-                meter_ids[source] = stated
+        by_look.setdefault((table.names, table.style, Facts.of(table)), {})[source] = table
+    for alike in by_look.values():
+        for source in sorted(alike, key=lambda source: -alike[source].rows):
+            table = alike[source]
+            others = [other for other in alike.values() if other is not table]
+            try:
+                reader = reader_for([table, *others], instructions.for_columns(table.names), Facts.of(table))
+            except NotReadingsError as error:
+                search.skip(alike.pop(source).name, error)
             else:
-                unnamed[source] = table, reader
-    meter_ids |= unnamed_meter_ids(unnamed)
-    return [understood(group, reader, meter_ids) for group, reader in readers]
+                yield _Group(alike, reader)
+                break
+
+
+def _stranger(group: _Group) -> str | None:
+    """What tables seem to be, if they could be read as meters but should not be by accident."""
+    names, columns = next(iter(group.tables.values())).names, group.reader.columns
+    if kind := next((kind for kind, signs in _STRANGERS.items() if signs.intersection(names)), None):
+        return kind
+    if columns.wide and columns.unit_assumed:
+        return "weather" if any(words.TEMPERATURE.search(words.plain(name)) for name in names) else _UNCLEAR
+    return None
+
+
+def _without_strangers(groups: Sequence[_Group], other_readings: bool, search: Search) -> list[_Group]:
+    """Keep what is likeliest to be meant: plain readings; failing those, tables without a unit; failing those, all."""
+    kinds, kept = list(map(_stranger, groups)), []
+    plain = other_readings or None in kinds
+    for group, kind in zip(groups, kinds, strict=True):
+        meant = not plain or all(search.was_named(table.name) for table in group.tables.values())
+        if not kind or (meant if kind == _UNCLEAR else not plain and _UNCLEAR not in kinds):
+            kept.append(group)
+            continue
+        for table in group.tables.values():
+            message = f"{table.name}: it holds {kind}. If these are readings, give --unit."
+            search.skip(table.name, NotReadingsError(message, None if kind == _UNCLEAR else kind))
+    return kept
+
+
+def _meter_ids(groups: Sequence[_Group]) -> dict[int, str]:
+    """By source, for tables whose rows and columns name no meter."""
+    stated, unnamed = {}, {}
+    for group in groups:
+        if group.reader.columns.meter or group.reader.columns.wide:
+            continue
+        for source, table in group.tables.items():
+            if not group.reader.layout.meter_id and (meter_id := stated_meter(table)):
+                stated[source] = meter_id
+            else:
+                unnamed[source] = table, group.reader
+    return stated | unnamed_meter_ids(unnamed)

@@ -51,7 +51,7 @@ class Blob:
                 packed = stack.enter_context(self._archive().open(self.member) if self.member else self.path.open("rb"))
                 yield self._unzipped(packed) if self.gzipped else packed
         except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-            raise self.damaged(error) from error
+            raise damaged(self.name, error) from error
 
     def head(self, size_bytes: int) -> bytes:
         with self.open() as file:
@@ -70,7 +70,7 @@ class Blob:
         try:
             entries = [entry for entry in self._archive().infolist() if not entry.is_dir()]
         except zipfile.BadZipFile as error:
-            raise self.damaged(error) from error
+            raise damaged(self.name, error) from error
         if len(entries) > MOST_MEMBERS:
             raise InputError(f"{self.name} holds over {MOST_MEMBERS:,} files, which is the limit. Unpack it first.")
         self._check_ratio(sum(entry.file_size for entry in entries), self.size_bytes)
@@ -85,10 +85,6 @@ class Blob:
     def require_at_most(self, most_bytes: int, what: str, size_bytes: int | None = None) -> None:
         if (size_bytes or self.size_bytes) > most_bytes:
             raise InputError(f"{self.name} is past the limit of {most_bytes / 1e9:,g} GB for {what}. Split it up.")
-
-    def damaged(self, error: BaseException) -> InputError:
-        cause = str(error).partition("\n")[0]
-        return InputError(f"{self.name} is cut short or damaged ({cause}). Download or copy it again.")
 
     def _archive(self) -> zipfile.ZipFile:
         status = self.path.stat()
@@ -109,6 +105,11 @@ class Blob:
                 f"{self.name} unpacks to over {MOST_UNPACKED_RATIO} times its size, which is the limit for an archive. "
                 "If you trust it, unpack it first."
             )
+
+
+def damaged(name: str, error: BaseException) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return InputError(f"{name} is cut short or damaged ({cause}). Download or copy it again.")
 
 
 @lru_cache(maxsize=2)

@@ -10,7 +10,7 @@ from wattshed.core.errors import InputError
 from wattshed.core.tables import unescape_formulas
 from wattshed.readings.files import words
 from wattshed.readings.files.numbers import LARGEST, is_blank, parse_numbers
-from wattshed.readings.files.tables import Chunk, Table, Wanted, own_categories
+from wattshed.readings.files.tables import Chunk, Table, Wanted
 from wattshed.readings.files.timing import Timing
 
 
@@ -29,7 +29,7 @@ def wanted_types(
     times = [name for name in timing.columns if name in table.names]
     return {
         **table.as_text(labels),
-        **{name: own_categories() if len(timing.columns) == 1 else pl.String() for name in times},
+        **{name: pl.Categorical() if len(timing.columns) == 1 else pl.String() for name in times},
         **dict.fromkeys(values, pl.String() if decimal == "," else pl.Float64()),
     }
 
@@ -46,14 +46,14 @@ def read_cells(chunk: Chunk, timing: Timing, values: Sequence[str], decimal: str
             if len(unread := rows.filter(~is_blank(cells[rows]))):
                 mark = (
                     f" with {decimal!r} as its decimal mark"
-                    if decimal and re.search(r"\d[.,]\d", cells[unread[0]])
+                    if decimal and re.fullmatch(r"[-\d., ]+", cells[unread[0]])
                     else ""
                 )
                 raise InputError(
                     f"{chunk.where(unread[0])}: {str(cells[unread[0]])[:60]!r} is not a number{mark}. "
                     "Correct it, or leave it blank."
                 )
-        if any(abs(extreme or 0) > LARGEST for extreme in (parsed.min(), parsed.max())):  # type: ignore[arg-type]
+        if any(isinstance(extreme, float) and abs(extreme) > LARGEST for extreme in (parsed.min(), parsed.max())):
             row = (parsed.fill_nan(None).abs() > LARGEST).arg_true()[0]
             raise InputError(f"{chunk.where(row)}: {parsed[row]} cannot be a reading. Correct it, or leave it blank.")
     return Cells(times, numbers)

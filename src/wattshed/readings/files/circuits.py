@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -17,10 +17,10 @@ from wattshed.readings.files.columns import find_decimal, holds_numbers, meter_c
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
-from wattshed.readings.files.numbers import is_blank
+from wattshed.readings.files.numbers import is_blank, parse_numbers
 from wattshed.readings.files.tables import Table, TypedTable, as_written
 from wattshed.readings.files.time_columns import find_timing
-from wattshed.readings.files.timing import UTC_STAMP, Timing
+from wattshed.readings.files.timing import Timing, in_utc
 from wattshed.readings.folds import fold_shifts_s
 from wattshed.readings.registers import looks_cumulative, register_steps
 
@@ -47,15 +47,16 @@ class Circuits:
     def of(cls, table: Table, layout: Layout) -> "Circuits":
         if not table.rows:
             raise NotReadingsError(f"{table.name} has a header but no readings. Export it again.")
-        sample = table.sample()
+        sample = table.sample
         timing = find_timing([table], sample, layout)
         named = {role: layout.named(role, table.names, table.name) for role in ("mains", "export", "reactive", "value")}
         entity = next(iter(layout.named("channel", table.names, table.name) or ()), None)
         if entity:
             named["mains"] = named["reactive"] = named["export"] = None
         free = [name for name in table.names if name not in (*timing.columns, entity)]
-        meter = next(iter(meter_columns(free, sample, timing)), None)
-        meter = None if meter and "mains" in free and holds_numbers(sample[meter]) and meter != "meter_id" else meter
+        # A column of numbers called `house` or `meter` holds power.
+        ids = [name for name in free if not holds_numbers(sample[name]) or not words.is_supply(name)]
+        meter = next(iter(meter_columns(ids, sample, timing)), None)
         found = named["value"]
         if found is None:
             found = [name for name in free if name != meter and holds_numbers(sample[name]) and _may_be_power(name)]
@@ -82,11 +83,11 @@ class Circuits:
     def watts(self) -> pl.LazyFrame:
         """`timestamp`, any `entity`, and the columns of `units`, in the order of the file."""
         self._refuse_fleet()
-        if isinstance(self.table, TypedTable) and self.timing.is_ready(self.sample.schema) and not self.entity:
-            if all(self.sample[name].dtype.is_numeric() for name in self.units):
-                stamp = pl.nth(self.table.names.index(self.timing.time)).dt.convert_time_zone("UTC").cast(UTC_STAMP)
-                values = (_finite(pl.nth(self.table.names.index(name)), self.sample[name].dtype) for name in self.units)
-                return self._in_watts(self.table.lazy().select(stamp.alias("timestamp"), *values))
+        numeric = all(self.sample[name].dtype.is_numeric() for name in self.units) and not self.entity
+        if isinstance(self.table, TypedTable) and self.timing.is_ready(self.sample.schema) and numeric:
+            stamp = in_utc(pl.nth(self.table.names.index(self.timing.time)))
+            values = (_finite(pl.nth(self.table.names.index(name)), self.sample[name].dtype) for name in self.units)
+            return self._in_watts(self.table.lazy().select(stamp.alias("timestamp"), *values))
         return self._in_watts(_spooled(self._unfolded(self._frames())))
 
     def blank_columns(self) -> list[str]:
@@ -106,8 +107,8 @@ class Circuits:
         for chunk in self.table.chunks(max(1, _CHUNK_CELLS // len(self.table.names)), wanted):
             if self.entity:
                 # States such as "on" belong to entities that are not power.
-                numeric = pl.col(names[0]).cast(pl.String).str.contains(r"^\s*-?[\d.,]+(?:[eE][-+]?\d+)?\s*$")
-                chunk = type(chunk)(chunk.frame.with_columns(pl.when(numeric).then(names[0])), chunk.where, chunk.whole)
+                states = parse_numbers(chunk.frame[names[0]], self.decimal)
+                chunk = replace(chunk, frame=chunk.frame.with_columns(states))
             cells = read_cells(chunk, self.timing, names, self.decimal)
             rows = cells.times.select(pl.selectors.by_name("timestamp", "skipped", "fold_s", require_all=False))
             rows = rows.hstack(cells.numbers.fill_nan(None)).hstack(
@@ -115,9 +116,7 @@ class Circuits:
             )
             nonzero = cells.numbers.select(pl.any_horizontal(pl.all().fill_nan(0).fill_null(0) != 0)).to_series()
             rows = without_skipped_hour(chunk, rows, self.timing, nonzero, labels)
-            yield rows.with_columns(pl.col("timestamp").dt.convert_time_zone("UTC").cast(UTC_STAMP)).drop_nulls(
-                "timestamp"
-            )
+            yield rows.with_columns(in_utc(pl.col("timestamp"))).drop_nulls("timestamp")
 
     def _unfolded(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """A frame that ends inside the repeated hour waits for the next."""
@@ -151,7 +150,7 @@ def unfolded_frame(rows: pl.DataFrame, series: str | None = None) -> pl.DataFram
     if not fold_s.any():
         return rows
     shifts_s = fold_shifts_s(rows["timestamp"].dt.epoch("ms").to_numpy() / 1000, fold_s, describe)
-    return rows.with_columns(pl.col("timestamp") + pl.duration(seconds=pl.Series(shifts_s)))
+    return rows.with_columns(pl.col("timestamp") + pl.duration(seconds=pl.lit(pl.Series(shifts_s))))
 
 
 def _may_be_power(name: str) -> bool:

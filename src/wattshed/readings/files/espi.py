@@ -11,7 +11,7 @@ import polars as pl
 
 from wattshed.core.errors import InputError
 from wattshed.readings.files import words
-from wattshed.readings.files.blobs import Blob
+from wattshed.readings.files.blobs import Blob, damaged
 from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.layouts import Layout
 from wattshed.readings.files.pieces import Understanding, Understood
@@ -79,7 +79,7 @@ class _Feed:
                     while (before := element.getprevious()) is not None and before.tag == element.tag:
                         element.getparent().remove(before)
         except etree.XMLSyntaxError as error:
-            raise self.blob.damaged(error) from error
+            raise damaged(self.blob.name, error) from error
 
     def _reading(self, element: Any) -> tuple[float, ...]:
         leaves = _leaves(element)

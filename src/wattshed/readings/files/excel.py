@@ -4,7 +4,7 @@ import io
 import zipfile
 from dataclasses import replace
 
-from wattshed.readings.files.blobs import Blob
+from wattshed.readings.files.blobs import Blob, damaged
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.headers import find_header
 from wattshed.readings.files.tables import MOST_IN_MEMORY_BYTES, TypedTable, frame_table
@@ -37,7 +37,7 @@ def worksheets(blob: Blob) -> list[TypedTable]:
             table = frame_table(body, name, "Excel")
             tables.append(replace(table, preamble=header.preamble, first_label=header.body_row + 1))
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
-        raise blob.damaged(error) from error
+        raise damaged(blob.name, error) from error
     if not tables:
         raise NotReadingsError(f"{blob.name} is empty. Download or export it again.")
     return tables

@@ -74,9 +74,13 @@ class Search:
             except NotReadingsError as error:
                 self.skip(found.name, error)
 
+    def was_named(self, name: str) -> bool:
+        """Whether the user gave this very source, rather than a folder, glob or archive that holds it."""
+        return name in self._named
+
     def skip(self, name: str, error: NotReadingsError) -> None:
         """Pass over a source, unless the user named it and what it holds is unclear."""
-        if name in self._named and not error.holds:
+        if self.was_named(name) and not error.holds:
             raise error
         self._refusals.append(error)
         self.skipped[name] = error.holds or str(error).removeprefix(name).strip(":, ")

@@ -31,10 +31,20 @@ class Header:
 def find_header(rows: Sequence[Row]) -> Header:
     """`rows` are the first of a file, with trimmed cells, and not all empty."""
     filled = [index for index, row in enumerate(rows) if any(row)]
+    for index in filled[:_PROBE_ROWS]:
+        if (
+            len(last_cells := rows[index][1:][-_EDGE_COLUMNS:]) == _EDGE_COLUMNS
+            and all(map(looks_dated, filter(None, last_cells)))
+            and last_cells[0]
+        ):
+            return Header(distinct_names(rows[index]), _preamble(rows[:index]), index + 1)
     width = Counter(_extent(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
     found = _above_dates(rows, filled, width)
     if found is None:
-        found = next(index for index in filled if _extent(rows[index]) >= width)
+        full = [index for index in filled if _extent(rows[index]) >= width]
+        found = next(
+            (index for index in full[:_PROBE_ROWS] if any(map(_names_meter, rows[index][:_EDGE_COLUMNS]))), full[0]
+        )
         if all(map(_NUMBER.fullmatch, rows[found])) or any(map(looks_dated, rows[found][:_EDGE_COLUMNS])):
             return Header(distinct_names([""] * len(rows[found])), _preamble(rows[:found]), found)
         last = found + 1 if found + 1 < len(rows) and _holds_units(rows[found + 1]) else found
@@ -70,6 +80,10 @@ def _above_dates(rows: Sequence[Row], filled: Sequence[int], width: int) -> int 
     # A header is words; a row of data with a faulty date is not.
     worded = [position for position in candidates if _is_words(rows[filled[position]], rows[filled[position + 1]])]
     return filled[max(worded or candidates, key=merit)] if candidates else None
+
+
+def _names_meter(cell: str) -> bool:
+    return any(pattern.fullmatch(words.plain(cell)) for pattern in words.METER_NAMES[: words.VAGUE_METER_RANK])
 
 
 def _is_words(row: Row, below: Row) -> bool:

@@ -60,7 +60,7 @@ class Layout:
     def under(self, other: "Layout") -> "Layout":
         """This layout, with whatever `other` says in its place."""
         said = {key: value for key, value in vars(other).items() if value is not None}
-        return replace(self, **said | {"columns": {**self.columns, **other.columns}})
+        return replace(replace(self, **said), columns={**self.columns, **other.columns})
 
     def fits(self, names: Sequence[str]) -> bool:
         return all(matching(pattern, names) for pattern in self.when)

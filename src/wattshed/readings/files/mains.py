@@ -34,7 +34,9 @@ class Wiring:
         active = [name for name in active if name not in exported]
         mains = given("mains") or _mains_among(active, need_mains)
         others = [
-            name for name in active if name not in mains and not (mains and _is_supply(name) and "mains" not in names)
+            name
+            for name in active
+            if name not in mains and not (mains and words.is_supply(name) and "mains" not in names)
         ]
         own_names = "mains" in names or not need_mains
         return cls(
@@ -42,21 +44,10 @@ class Wiring:
         )
 
 
-def _rest(name: str) -> str:
-    return words.without(words.residue(as_written(name)), re.compile(r"\b(?:sensor|channel|current)\b"))
-
-
 def _is_export(name: str) -> bool:
     named = words.plain(name)
-    rest = words.without(_rest(name), words.EXPORT, words.LIKELY_MAINS, words.LEG, words.TARIFF)
-    return bool(words.EXPORT.search(named)) and not words.GROSS.search(named) and not rest
-
-
-def _is_supply(name: str) -> bool:
-    """Whether the name speaks of nothing but the supply, or a leg of it."""
-    return bool(as_written(name)) and not words.without(
-        _rest(name), words.MAINS, words.LIKELY_MAINS, words.LEG, words.TARIFF
-    )
+    rest = words.without(named, words.EXPORT)
+    return rest != named and not words.GROSS.search(named) and (not rest or words.is_supply(rest))
 
 
 def _whole_or_legs(names: Sequence[str]) -> list[str]:
@@ -71,9 +62,8 @@ def _mains_among(names: Sequence[str], need_mains: bool) -> list[str]:
     if "mains" in names:
         return ["mains"]
     called_mains = [name for name in names if words.MAINS.search(words.plain(name))]
-    plainly = [name for name in called_mains if _is_supply(name)]
-    plural = [name for name in called_mains if not re.search(r"\bmain\b", words.plain(name))]
-    found = plainly or plural or [name for name in names if _is_supply(name)]
+    plainly = [name for name in called_mains if words.is_supply(name)]
+    found = plainly or called_mains or [name for name in names if words.is_supply(name)]
     return _whole_or_legs(found) or (list(names) if len(names) == 1 and need_mains else [])
 
 

@@ -11,10 +11,10 @@ import polars as pl
 from wattshed.core.errors import InputError
 from wattshed.readings.files import words
 from wattshed.readings.files.cells import Cells, any_present, read_cells, tidy_ids, wanted_types, without_skipped_hour
-from wattshed.readings.files.columns import Columns
 from wattshed.readings.files.layouts import Layout
+from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Chunk, Table, as_written, factorise
-from wattshed.readings.files.time_columns import SLOT
+from wattshed.readings.files.timing import SLOT
 from wattshed.readings.raw import Kind
 
 _VALUE, _METER, _SECTION = "\0value", "\0meter", "\0section"
@@ -94,7 +94,8 @@ class TableReader:
             nameless = ids.is_null() & cells.times["timestamp"].is_not_null() & any_present(cells.numbers)
             if nameless.any():
                 raise InputError(
-                    f"{chunk.where(nameless.arg_true()[0])}: the reading has no {columns.meter}. Fill it in, or remove the row."
+                    f"{chunk.where(nameless.arg_true()[0])}: the reading has no {columns.meter}. "
+                    "Fill it in, or remove the row."
                 )
         return ids
 
@@ -228,7 +229,7 @@ def _lengthened(chunk: Chunk, columns: Columns) -> tuple[Chunk, Columns]:
     if columns.slots:
         # In time order, which the repeated autumn hour relies on.
         row, column = np.divmod(np.arange(len(values), dtype=np.uint32), len(names))
-        values, key = values[column * len(frame) + row], pl.Series(SLOT, list(columns.slots.minute_of_day.values()))
+        values, key = values[column * len(frame) + row], pl.Series(SLOT, list(columns.slots.times.values()))
     else:
         key = tidy_ids(pl.Series(_METER, [words.without_unit(as_written(name)) for name in names]), chunk.may_quote)
     long = frame.drop(pl.selectors.by_name(names))[row].hstack([values, key[column]])

@@ -37,6 +37,7 @@ _RANGE = r"^(.*\d:\d\d.*?)(?: +(?:to|-|–|bis|tot|à) +|/)(\d.*\d:\d\d.*|\d\d?:
 
 _DATED = re.compile(rf"{_STAMP}|{_COMPACT}")
 _SERIAL_DAYS, _SERIAL_DAY_OF_1970 = (20_000, 80_000), 25_569
+_MOST_OFFSETS, _LARGEST_OFFSET_S = 100, 14 * 3600
 _EPOCH_SECONDS = (1e8, 2**32)
 
 
@@ -78,8 +79,14 @@ def parse_stamps(cells: pl.Series, dates: str | None) -> pl.DataFrame:
 
 def parse_times_of_day(cells: pl.Series) -> pl.DataFrame:
     """As `parse_stamps`, with `clock_us` counted from midnight."""
-    parts = _text(cells).str.extract_groups(_TIME_OF_DAY).struct.unnest()
+    parts = _text(cells).str.replace(r"^(\d\d)(\d\d)$", "${1}:${2}").str.extract_groups(_TIME_OF_DAY).struct.unnest()
     return parts.select(clock_us=pl.when(pl.col("hour").is_not_null()).then(_time_of_day_us()), offset_s=_offset_s())
+
+
+def parse_offsets_s(cells: pl.Series) -> pl.Series:
+    """From `+01:00`, `-5` or `EST`."""
+    offsets_s = parse_times_of_day("00:00" + _text(cells).str.replace(r"^(\d)", "+${1}"))["offset_s"]
+    return offsets_s.set(offsets_s.abs() > _LARGEST_OFFSET_S, None)
 
 
 def _parse_uniform(cells: pl.Series) -> pl.DataFrame | None:
@@ -91,9 +98,8 @@ def _parse_uniform(cells: pl.Series) -> pl.DataFrame | None:
         text, offset_s = cells.cast(pl.String), pl.lit(None, pl.Int64)
         if iso[3]:
             suffixes = text.str.tail(len(iso[3]))
-            distinct = suffixes.drop_nulls().unique()
-            offsets = ("00:00" + distinct.str.to_lowercase()).str.extract_groups(_TIME_OF_DAY).struct.unnest()
-            offset_s = pl.lit(suffixes.replace_strict(distinct, offsets.select(_offset_s()).to_series(), default=None))
+            offsets_s = {suffix: _iso_offset_s(suffix) for suffix in suffixes.drop_nulls().unique().head(_MOST_OFFSETS)}
+            offset_s = pl.lit(suffixes.replace_strict(offsets_s, default=None, return_dtype=pl.Int64))
             text = text.str.head(-len(iso[3]))
         form = f"%Y-%m-%d{iso[1]}%H:%M" + (":%S" if iso[2] else "") + ("%.f" if "." in first else "")
         clock_us = text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
@@ -104,6 +110,11 @@ def _parse_uniform(cells: pl.Series) -> pl.DataFrame | None:
         return None
     plausible = parsed["clock_us"].null_count() == cells.null_count() and parsed["clock_us"].ge(0).all()
     return parsed if plausible else None
+
+
+def _iso_offset_s(suffix: str) -> int | None:
+    parts = re.fullmatch(r"([+-])(\d\d):(\d\d)", suffix)
+    return int(f"{parts[1]}60") * (60 * int(parts[2]) + int(parts[3])) if parts else {"Z": 0}.get(suffix)
 
 
 def _parse_counts(numbers: pl.Series) -> pl.DataFrame:
@@ -130,7 +141,11 @@ def _date(dates: str | None) -> pl.Expr:
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     year_first = a.str.contains(r"^\d{4}$")
     month_first = a.str.contains(r"^\D") | (~year_first & b.str.contains(r"^\d") & (dates == "month-first"))
-    year = pl.when(year_first).then(a).when(c.str.len_bytes() == 2).then("20" + c).when(c.str.len_bytes() == 4).then(c)
+    year: pl.Expr = (
+        pl.when(year_first).then(a).when(c.str.len_bytes() == 2).then("20" + c).when(c.str.len_bytes() == 4).then(c)
+    )
+    if not dates:
+        year = pl.when(year_first | a.str.contains(r"^\D") | b.str.contains(r"^\D")).then(year)
     day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
     month = pl.when(month_first).then(a).otherwise(b)
     number = pl.coalesce(

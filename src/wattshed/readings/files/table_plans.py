@@ -9,18 +9,20 @@ import polars as pl
 from wattshed.core.errors import InputError
 from wattshed.core.progress import log
 from wattshed.readings.files import words
-from wattshed.readings.files.columns import Columns, find_columns
+from wattshed.readings.files.columns import find_columns
 from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
 from wattshed.readings.files.pieces import PIECE_ROWS, Understanding, Understood
 from wattshed.readings.files.reader import TableReader
+from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Chunk, Table
 from wattshed.readings.files.timing import Timing
 from wattshed.readings.files.zones import Offset, zone_in_header
 from wattshed.readings.registers import looks_cumulative
 
 _MOST_TABLES_SAMPLED = 12
+_FIRST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
         raise NotReadingsError(
             f"{table.name} has a header but no readings. Check that the download holds interval data."
         )
-    sample = table.sample()
+    sample = table.sample
     columns = find_columns(tables, sample, layout, facts)
     described = pl.DataFrame([sample[name].cast(pl.String) for name in (*columns.channels, columns.unit) if name])
     labels = [" ".join(row) for row in described.fill_null("").unique().rows() if any(row)]
@@ -54,19 +56,19 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
     if flows == {"other"} and len(sample) >= table.rows // 2:
         raise NotReadingsError(f"{table.name} holds only {listed(labels)}, not active energy or power.", labels[0])
     reader = TableReader(columns, layout, facts.exported, has_parts="import" in flows)
-    if layout.cumulative is None and _holds_registers(reader, sample):
+    if layout.cumulative is None and _holds_registers(reader, sample, labels):
         log.info("%s: the values only rise, so they are read as a running register.", table.name)
         reader = replace(reader, layout=replace(layout, cumulative=True))
-    if columns.unit_assumed and (columns.wide or columns.slots):
-        log.warning("%s names no unit, so it is read as kWh per interval. If it is not, give --unit.", table.name)
     return reader
 
 
-def _holds_registers(reader: TableReader, sample: pl.DataFrame) -> bool:
+def _holds_registers(reader: TableReader, sample: pl.DataFrame, labels: Sequence[str]) -> bool:
     columns = reader.columns
     if any(unit.power for unit in columns.units.values()):
         return False
-    named = not columns.wide and any(words.REGISTER.search(words.plain(name)) for name in columns.values[:4])
+    named = not columns.wide and any(
+        words.REGISTER.search(words.plain(name)) for name in (*columns.values[:4], *labels)
+    )
     # A fault in the sample is reported when the file is read, with its line.
     with suppress(InputError):
         for batch in reader.read(Chunk(sample, str, whole=True), ""):
@@ -86,10 +88,23 @@ def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapp
         for part in table.split(max(1, PIECE_ROWS // reader.readings_per_row))
     ]
     all_tables, columns = list(tables.values()), reader.columns
+    if columns.left_out:
+        log.info("%s: left out %s, as not meters.", all_tables[0].name, listed(columns.left_out, 6))
+    if columns.unit_assumed and (columns.wide or columns.slots):
+        name = all_tables[0].name
+        log.warning("%s names no unit, so it is read as kWh per interval. If it is not, give --unit.", name)
     units = {unit.symbol for unit in columns.units.values()}
     unit = " and ".join(sorted(units)) if units and not columns.unit else "as each row says"
     unit += " (assumed)" * columns.unit_assumed + ", as a running register" * bool(reader.layout.cumulative)
-    shape = "wide" if columns.wide else "a day per row" if columns.slots else "long"
+    shape = (
+        "wide"
+        if columns.wide
+        else "long"
+        if not columns.slots
+        else "a day per row"
+        if columns.timing.date
+        else "a meter per row"
+    )
     ends = columns.timing.marks_end or (columns.slots and columns.slots.named_by_end)
     understanding = Understanding(
         [table.name for table in all_tables],
@@ -106,7 +121,7 @@ def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapp
 
 
 def _roles(columns: Columns) -> dict[str, str]:
-    many = "a meter in each of" if columns.wide else "a time of day in each of" if columns.slots else None
+    many = "a meter in each of" if columns.wide else "a time in each of" if columns.slots else None
     roles = {
         "meter": columns.meter,
         "time": " + ".join(name for name in columns.timing.columns if name.isprintable()),
@@ -121,12 +136,8 @@ def _roles(columns: Columns) -> dict[str, str]:
 
 
 def stamp_zone(table: Table, timing: Timing) -> str:
-    first = next(
-        iter(
-            table.chunks(_MOST_TABLES_SAMPLED, table.as_text(timing.columns[:1] if timing.periods else timing.columns))
-        )
-    )
-    return "as each stamp says" if not timing.periods and timing.offsets(first.frame) else timing.zone or "none"
+    zoned = timing.offsets(table.sample.head(_FIRST_ROWS))
+    return "as each stamp says" if zoned else timing.zone or "none"
 
 
 def named_zone(table: Table, timing: Timing) -> str | None:
@@ -136,7 +147,5 @@ def named_zone(table: Table, timing: Timing) -> str | None:
 
 
 def sample_offsets(tables: Sequence[Table], timing: Timing) -> set[Offset]:
-    if timing.periods:
-        return set()
     chosen = [*tables[: -1 : -(-len(tables) // _MOST_TABLES_SAMPLED)], tables[-1]]
-    return {offset for table in chosen for offset in timing.offsets(table.sample())}
+    return {offset for table in chosen for offset in timing.offsets(table.sample)}

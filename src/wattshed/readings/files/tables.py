@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
 from wattshed.core.errors import InputError
-from wattshed.readings.files.blobs import Blob
+from wattshed.readings.files.blobs import Blob, damaged
 
 SAMPLE_CELLS = 100_000
 MOST_IN_MEMORY_BYTES = 10**9
@@ -56,9 +56,13 @@ class Table(ABC):
     def style(self) -> Hashable:
         """Tables with the same names and style are understood in the same way."""
 
-    @abstractmethod
+    @cached_property
     def sample(self) -> pl.DataFrame:
         """Runs of rows from the start, the end and between, where that is cheap."""
+        return self._sampled()
+
+    @abstractmethod
+    def _sampled(self) -> pl.DataFrame: ...
 
     @abstractmethod
     def split(self, rows: int) -> Sequence["Table"]:
@@ -95,9 +99,13 @@ class TypedTable(Table):
 
     def lazy(self) -> pl.LazyFrame:
         renamed = {own: name for own, name in zip(self.schema, self.names, strict=True) if own != name}
-        return (_scan(self.source) if isinstance(self.source, Blob) else self.source.lazy()).rename(renamed)
+        rows = (_scan(self.source) if isinstance(self.source, Blob) else self.source.lazy()).rename(renamed)
+        dtypes = dict(zip(self.names, self.schema.dtypes(), strict=True))
+        opaque = {name: pl.lit(None) for name, dtype in dtypes.items() if dtype.is_nested() or dtype.is_object()}
+        binary = [pl.col(name).cast(pl.String, strict=False) for name, dtype in dtypes.items() if dtype == pl.Binary]
+        return rows.with_columns(*binary, **opaque) if binary or opaque else rows
 
-    def sample(self) -> pl.DataFrame:
+    def _sampled(self) -> pl.DataFrame:
         run = max(4, SAMPLE_CELLS // len(self.names) // 8)
         if self.rows <= 3 * run:
             return self._read(0, self.rows, self.names)
@@ -121,9 +129,7 @@ class TypedTable(Table):
         return f"{self.name}, row {first_label + row}"
 
     def _read(self, first: int, rows: int, names: Sequence[str]) -> pl.DataFrame:
-        if not isinstance(self.source, Blob):
-            return self.lazy().slice(first, rows).select(pl.selectors.by_name(names)).collect()
-        with reading_parquet(self.source):
+        with _damage_reported(self.name):
             return self.lazy().slice(self.first_row + first, rows).select(pl.selectors.by_name(names)).collect()
 
 
@@ -147,7 +153,7 @@ def frame_table(given: Any, name: str, format: str = "frame") -> TypedTable:
 
 
 def parquet_table(blob: Blob) -> TypedTable:
-    with reading_parquet(blob):
+    with _damage_reported(blob.name):
         if not blob.seekable:
             packed = blob.head(MOST_IN_MEMORY_BYTES + 1)
             blob.require_at_most(MOST_IN_MEMORY_BYTES, "Parquet inside an archive", len(packed))
@@ -161,11 +167,11 @@ def _scan(blob: Blob) -> pl.LazyFrame:
 
 
 @contextmanager
-def reading_parquet(blob: Blob) -> Iterator[None]:
+def _damage_reported(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise blob.damaged(error) from error
+        raise damaged(name, error) from error
 
 
 def distinct_names(header: Sequence[str]) -> tuple[str, ...]:
@@ -174,7 +180,9 @@ def distinct_names(header: Sequence[str]) -> tuple[str, ...]:
     for position, cell in enumerate(header, 1):
         name = cell.strip() or f"column {position}"
         seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        # Polars would take these for patterns.
+        is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+        names.append(name if seen[name] == 1 and not is_pattern else f"{name} #{seen[name]}")
     return tuple(names)
 
 
@@ -186,12 +194,12 @@ def as_written(name: str) -> str:
 def factorise(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """The distinct rows, and which of them each row is, so that text is interpreted once however often it repeats."""
     cells = frame.to_series()
-    if frame.width == 1 and cells.dtype in (pl.String, pl.Categorical):
+    if frame.width == 1 and isinstance(cells.dtype, pl.String | pl.Categorical):
         if not isinstance(cells.dtype, pl.Categorical) or cells.dtype.categories.is_global():
             cells = cells.cast(pl.String).cast(own_categories())
         codes = cells.to_physical()
         count = 0 if (highest := codes.max()) is None else int(highest) + 1  # type: ignore[arg-type]
-        distinct = pl.int_range(count, dtype=codes.dtype, eager=True).cat.to(cells.dtype).cast(pl.String)
+        distinct = pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(cells.dtype).cast(pl.String)
         return distinct.extend_constant(None, 1).to_frame(cells.name), codes.fill_null(count)
     distinct_rows = frame.unique(maintain_order=True)
     coded = frame.join(

@@ -19,13 +19,14 @@ from wattshed.core.errors import InputError
 from wattshed.readings.files.blobs import Blob, stream_of
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.headers import find_header
-from wattshed.readings.files.tables import Chunk, Table, Wanted, even_ranges
+from wattshed.readings.files.tables import Chunk, Table, Wanted, even_ranges, own_categories
 
 MOST_LINE_BYTES = 16 * 10**6
 HEAD_LINES = 120
 _HEAD_BYTES = 256 * 1024
 _LEAST_HEAD_LINES = 6
-_MOST_BLOCK_BYTES = 32 * 10**6
+# The allocator reuses blocks of this size; larger ones come fresh from the system, which is several times slower.
+_MOST_BLOCK_BYTES = 12 * 10**6
 _SAMPLE_BYTES, _SAMPLE_RUNS = 512 * 1024, 16
 _SEPARATORS = "\t;|, "
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
@@ -111,6 +112,7 @@ class TextTable(Table):
     width: int
     """Cells in the longest rows, which may end in more separators than the header."""
     decimal_commas: bool
+    years_last: bool
     multiline: bool
     line_bytes: float
     body_byte: int
@@ -124,9 +126,9 @@ class TextTable(Table):
 
     @property
     def style(self) -> Hashable:
-        return self.text.separator, self.decimal_commas
+        return self.text.separator, self.decimal_commas, self.years_last
 
-    def sample(self) -> pl.DataFrame:
+    def _sampled(self) -> pl.DataFrame:
         runs = [self]
         if self._divisible and self.text.blob.size_bytes > _SAMPLE_BYTES:
             run_bytes = max(_SAMPLE_BYTES // _SAMPLE_RUNS, int(2 * self.line_bytes))
@@ -204,7 +206,7 @@ class TextTable(Table):
                     block,
                     has_header=False,
                     separator=self.text.separator,
-                    schema={name: types.get(name, pl.String()) for name in names},
+                    schema={name: _afresh(types.get(name, pl.String())) for name in names},
                     missing_columns="insert",
                 )
             except pl.exceptions.PolarsError:
@@ -214,7 +216,7 @@ class TextTable(Table):
         return self._parse_slowly(offset, block)[list(wanted)]
 
     def _parse_slowly(self, offset: int, block: bytes) -> pl.DataFrame:
-        rows, width, previous = [], len(self.names), 0
+        rows, width, previous = list[list[str | None]](), len(self.names), 0
         for line, row in self.text.records(io.StringIO(block.decode())):
             if line - previous > 1 and any(cell.count(self.text.separator) >= width - 1 for cell in row):
                 raise InputError(
@@ -250,6 +252,11 @@ class TextTable(Table):
             return sum(file.read(size).count(b"\n") for size in sizes)
 
 
+def _afresh(dtype: pl.DataType) -> pl.DataType:
+    """Categories that blocks shared would pile up."""
+    return own_categories() if isinstance(dtype, pl.Categorical) else dtype
+
+
 def text_table(text: Text, lines: Sequence[str]) -> TextTable:
     """From what `Text.sniff` gives."""
     try:
@@ -272,6 +279,7 @@ def text_table(text: Text, lines: Sequence[str]) -> TextTable:
         text=text,
         width=max(map(len, [header.names, *body])),
         decimal_commas=any("," in cell and re.fullmatch(r"-?[\d. ]*,\d+", cell) for row in body for cell in row),
+        years_last=any(re.match(r"\d\d?([-/.])\d\d?\1\d\d", cell) for row in body[:3] for cell in row),
         multiline=len(body) < len(body_lines),
         line_bytes=line_bytes,
         body_byte=body_byte,

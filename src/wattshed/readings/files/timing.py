@@ -7,11 +7,24 @@ import polars as pl
 
 from wattshed.core.errors import InputError
 from wattshed.readings.files.numbers import parse_numbers
-from wattshed.readings.files.stamps import DAY_US, MINUTE_US, parse_stamps, parse_times_of_day, split_ranges
+from wattshed.readings.files.stamps import (
+    DAY_US,
+    MINUTE_US,
+    parse_offsets_s,
+    parse_stamps,
+    parse_times_of_day,
+    split_ranges,
+)
 from wattshed.readings.files.tables import Chunk, factorise
 from wattshed.readings.files.zones import SECOND_US, Offset, localise
 
 UTC_STAMP = pl.Datetime("us", "UTC")
+SLOT = "\0slot"
+"""The column that holds what the header said of each reading's time, once a table has been made long."""
+
+
+def in_utc(stamps: pl.Expr) -> pl.Expr:
+    return stamps.dt.convert_time_zone("UTC").cast(UTC_STAMP)
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,8 @@ class Timing:
     date: str | None = None
     end: str | None = None
     end_date: str | None = None
+    offset: str | None = None
+    """A column of offsets from UTC."""
     ranged: bool = False
     """`time` holds both the start and the end."""
     periods: Periods | None = None
@@ -43,7 +58,12 @@ class Timing:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self.date, self.time, self.end_date, self.end))))
+        return list(dict.fromkeys(filter(None, (self.date, self.time, self.end_date, self.end, self.offset))))
+
+    @property
+    def in_rows(self) -> bool:
+        """Whether each row of the table gives a time of day, rather than each column or a period's number."""
+        return self.time != SLOT and not self.periods
 
     def is_ready(self, schema: pl.Schema) -> bool:
         """Whether the table holds moments as they are needed."""
@@ -87,6 +107,8 @@ class Timing:
             since_us = since_us.cast(pl.Int64, strict=False).set(~since_us.is_between(0, DAY_US + 60 * MINUTE_US), None)
             return pl.select(clock_us=day_us + since_us, offset_s=pl.lit(None, pl.Int64), since_us=since_us), None
         start = parse_stamps(time, self.dates) if day_us is None else self._on_day(day_us, time)
+        if self.offset:
+            start = start.with_columns(pl.col("offset_s").fill_null(parse_offsets_s(cells[self.offset])))
         if end is None:
             return start, None
         if self.end_date:
@@ -101,6 +123,8 @@ class Timing:
 
     def offsets(self, sample: pl.DataFrame) -> set[Offset]:
         """The offsets from UTC that the rows give, one for each day."""
+        if not self.in_rows:
+            return set()
         start, _ = self.clocks(sample[self.columns].unique(maintain_order=True))
         given = start.drop_nulls().select(at=pl.col("clock_us") // SECOND_US - pl.col("offset_s"), offset_s="offset_s")
         daily = given.filter(pl.col("at").is_between(0, 2**32)).group_by(pl.col("at") // 86400, "offset_s")
@@ -161,7 +185,11 @@ def _local_moments(start: pl.DataFrame, end: pl.DataFrame | None, zone: str, mar
 
 def _span(start: pl.DataFrame, end: pl.DataFrame, moments: pl.DataFrame, zone: str) -> list[pl.Expr]:
     """`end` and `minutes`. A clock change inside an interval lengthens or shortens it only on the clock."""
-    end_us = end.select(_utc_us().fill_null(localise(end["clock_us"], zone)["utc_us"])).to_series()
+    end_us = end.select(
+        pl.coalesce(
+            _utc_us(), pl.col("clock_us") - start["offset_s"] * SECOND_US, localise(end["clock_us"], zone)["utc_us"]
+        )
+    ).to_series()
     elapsed_us, shown_us = pl.lit(end_us) - pl.col("utc_us"), pl.lit(end["clock_us"] - start["clock_us"])
     length_us = elapsed_us
     if "back_s" in moments:

@@ -28,10 +28,10 @@ class Unit:
 
 KWH, WATT = Unit("kWh", 1, False), Unit("W", 1000, True)
 UNITS = {
-    KWH: re.compile(r"kwh|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
-    Unit("MWh", 0.001, False): re.compile(r"mwh|mega ?watt ?hours?"),
+    KWH: re.compile(r"kwh|\bk wh\b|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
+    Unit("MWh", 0.001, False): re.compile(r"mwh|\bm wh\b|mega ?watt ?hours?"),
     Unit("Wh", 1000, False): _any("wh|watt ?hours?"),
-    Unit("kW", 1, True): _any("kw|kwatts?|kilo ?watts?"),
+    Unit("kW", 1, True): _any("k ?w|kwatts?|kilo ?watts?"),
     Unit("MW", 0.001, True): _any("mw|mega ?watts?"),
     WATT: _any("w|watts?"),
 }
@@ -48,7 +48,7 @@ METER_NAMES = [
     re.compile(pattern)
     for pattern in (
         r"meter ?id",
-        rf"(?:esi|mprn|mpan|nmi|ean|(?:identifiant )?(?:prm|pdl)|lcl|icp|cups|pod|zahlpunkt|malo){_ID}?",
+        rf"(?:esi|mprn|mpan|nmi|(?:code )?ean|(?:identifiant )?(?:prm|pdl)|lcl|icp|cups|pod|zahlpunkt|malo){_ID}?",
         rf"(?:usage|service|metering|supply|delivery) point{_ID}?",
         rf"(?:smart )?(?:meter|compteur|zahler(?:nummer)?|meternummer){_ID}?|serial(?: number)?",
         rf"(?:customer|household|house|home|site|building|premises?|device|client|consumer|user|service){_ID}?",
@@ -63,9 +63,10 @@ MINUTES_NAME = re.compile(
 )
 PERIOD_NAME = re.compile(r"(?:settlement |trading )?(?:period|interval|slot|half hour)(?: number| no| id)?|hh|sp")
 HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:ending|beginning|starting|of day))?|he")
+ZONE_NAME = re.compile(r"(?:(?:utc|gmt|tz|time ?zone) )?offset|tz|time ?zone")
 CHANNEL_NAME = re.compile(
-    r"(?:meter |energy |nmi )?(?:channel|register|direction|suffix|flow|flow direction|obis|phase)"
-    r"(?: id| code| number| name| type)?|consumption category|rate type description|grandeur (?:metier|physique)"
+    r"(?:meter |energy |nmi )?(?:channel|register|registre|direction|suffix|flow|flow direction|obis|phase)"
+    r"(?: id| code| number| name| type)?|consumption category|con gen|rate type description|grandeur (?:metier|physique)"
 )
 KIND_NAME = re.compile(
     r"(?:(?:read|reading|service|energy|usage|data|measurement|fuel) )?type(?: of readings)?"
@@ -75,7 +76,7 @@ QUALITY_NAME = _any(r"estimat\w*|quality|\w*status|flag|notes?|(?:read|reading) 
 
 # Words within names and labels.
 TIME = _any(r"\w*time\w*|date\w*|\w*datum|ts|unix|epoch|utc|start|end|tijd\w*|zeit\w*|horodat\w*|day|last changed")
-END = _any(r"end|ending|ended|endtime|enddate|until|to|stop|finish|tot|fin|bis|ende|eind\w*|he")
+END = _any(r"end|ending|ended|endtime|enddate|until|to|stop|finish|tot|fin|bis|ende|eind\w*|he|^au?(?= )")
 START = _any(r"start\w*|begin\w*|from|van|debut|von")
 BOOKKEEPING = _any(r"revision|revised|updated?|created|modified|loaded|exported|inserted|published|bill|billing")
 EXPORT = _any(
@@ -84,7 +85,7 @@ EXPORT = _any(
 )
 IMPORT = _any(
     r"import\w*|consum\w*|consomm\w*|conso?|usage|use|used|delivered|offtake|afname|levering|verbruik|\w*verbrauch"
-    r"|\w*bezug|soutir\w*|forward|e\d|gc|cl|1 8 \d"
+    r"|\w*bezug|soutir\w*|prelevement|forward|e\d|gc|cl|1 8 \d"
 )
 GROSS = _any(r"generat\w*|produc\w*|prod|solar|pv|erzeugung")
 DIRECTION = re.compile(
@@ -98,14 +99,16 @@ VALUE = _any(r"values?|readings?|read|volume|quantity|amount|valeur|waarde|wert|
 POWER = _any(r"power|load|demand|puissance|leistung|vermogen")
 NET, TOTAL = _any("net|netto"), _any(r"(?:sub|grand )?totals?|sum|totaal|summe|gesamt\w*|average|mean")
 REGISTER = _any(r"cumul\w*|register|index|odometer|counter|meterstand|zahlerstand|meter read(?:ing)?|total")
-MAINS = _any(r"mains?\d?|aggregate|whole (?:house|home)")
-LIKELY_MAINS = _any(r"grid|total|net|house|home|site|meter|supply|netz|global active|use")
+MAINS = _any(r"mains\d?|aggregate|whole (?:house|home)")
+LIKELY_MAINS = _any(r"main|grid|total|net|house|home|site|meter|supply|netz|global active|use")
 LEG = _any(r"(?:phase|leg|line) ?[abc123]|l[123]")
 TARIFF = _any(
-    r"(?:t|tariff?|rate|tier|register) ?\d|(?:on|off|mid|super off)? ?peak|shoulder|day|night|dag|nacht|dal|normaal"
+    r"(?:t|tariff?|rate|tier|register|channel|element) ?\d|(?:on|off|mid|super off)? ?peak|shoulder|day|night|dag|nacht|dal|normaal"
     r"|h[cpt]|nt|high|low|controlled|general|[eb]\d|[12] 8 \d"
 )
-FILLER = _any(r"active|act|real|interval|in|per|half|hour|hourly|hh|of|from|to|the|grid|meter|avg|\d+ ?min\w*")
+FILLER = _any(
+    r"active|act|real|interval|in|per|half|hour|hourly|hh|of|from|to|the|grid|meter|avg|profile|en|de|du|\d+ ?min\w*"
+)
 REACTIVE = _any(r"reacti\w*|reactief|k?varh?|blind\w*|inducti\w*|capaciti\w*|[qk]\d|pr[ic]")
 NOT_LOAD = _any(
     r"costs?|price|charges?|eur|usd|gbp|pence|co2|carbon|temp|temperature|humidity|volt\w*|current|amps?|frequency"
@@ -163,7 +166,20 @@ def residue(name: str) -> str:
     return without(plain(name), *UNITS.values(), IMPORT, ENERGY, VALUE, POWER, FILLER)
 
 
+def is_code(name: str) -> bool:
+    """Whether a name is like `E1` or `M3`, which means something in a table of channels but may well be a meter."""
+    return bool(re.fullmatch(r"(?!kw|wh|mw|co2)[a-z]{1,2}\d*", plain(name)))
+
+
 def is_not_load(name: str) -> bool:
     """Whether the whole name is of something else, such as `Voltage L1`, and not a circuit such as `EV charge`."""
-    rest = without(residue(name), NOT_LOAD, REACTIVE, TEMPERATURE, LEG, MAINS, LIKELY_MAINS, _QUALIFIER)
-    return not rest and any(pattern.search(plain(name)) for pattern in (NOT_LOAD, REACTIVE, TEMPERATURE))
+    if is_code(name):
+        return False
+    others = (NOT_LOAD, REACTIVE, TEMPERATURE, *_COMMODITIES.values())
+    rest = without(residue(name), *others, LEG, MAINS, LIKELY_MAINS, _QUALIFIER)
+    return not rest and any(pattern.search(plain(name)) for pattern in others)
+
+
+def is_supply(name: str) -> bool:
+    """Whether the name speaks of nothing but a home's supply, or a leg of it."""
+    return not without(residue(name), MAINS, LIKELY_MAINS, LEG, TARIFF, REGISTER, _any("sensor|channel|current"))
