@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import polars as pl
-from segments_analyze import TZ, WATTSHED, measure
+from measuring import TZ, WATTSHED, measure
 
 DAYS = 30
 

@@ -4,15 +4,11 @@ statsforecast pins an older pandas, so `uv` gives that script an environment of 
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-TZ = "Europe/London"
-WATTSHED = str(Path(sys.executable).with_name("wattshed"))
+from measuring import TZ, WATTSHED, measure
+
 SCRIPT = Path(__file__).with_name("segments_script.py")
 PEER_PYTHON = [
     "uv",
@@ -24,17 +20,6 @@ PEER_PYTHON = [
     "statsforecast,scikit-learn,pandas",
     "python",
 ]
-RSS_BYTES = 1 if sys.platform == "darwin" else 1024
-
-
-def measure(*command: object) -> tuple[float, float]:
-    """Wall seconds, and the peak resident GB of the command's largest process."""
-    start = time.perf_counter()
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * RSS_BYTES / 1e9
 
 
 def main() -> None:

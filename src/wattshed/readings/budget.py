@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from wattshed.core.errors import InputError
 from wattshed.core.threads import thread_count
 
-DEFAULT_BYTES = 2 * 10**9
+_LEAST_DEFAULT_BYTES = 2 * 10**9
 _LIBRARY_BYTES = 400 * 10**6
 _THREAD_BYTES = 250 * 10**6
-# The rest of what threads leave is for a job's own results, which grow with the meters.
-_SHARE_FOR_READINGS = 0.25
+# Beyond a small fleet, the system's file cache serves scratch data as fast as our own memory would.
+_READINGS_BYTES = 80 * 10**6
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,16 @@ class Budget:
 
     @classmethod
     def of(cls, memory: str | int | None) -> "Budget":
-        total_bytes = DEFAULT_BYTES if memory is None else _parse_bytes(memory)
+        every_core_bytes = _LIBRARY_BYTES + 2 * _THREAD_BYTES * thread_count()
+        total_bytes = max(_LEAST_DEFAULT_BYTES, every_core_bytes) if memory is None else _parse_bytes(memory)
         free_bytes = total_bytes - _LIBRARY_BYTES
         if free_bytes < _THREAD_BYTES:
             least_mb = (_LIBRARY_BYTES + _THREAD_BYTES) // 10**6
             raise InputError(f"--memory {memory} is too little for the whole process. Give at least {least_mb}MB.")
-        threads = min(thread_count(), free_bytes // _THREAD_BYTES)
-        return cls(total_bytes, threads, int(_SHARE_FOR_READINGS * (free_bytes - threads * _THREAD_BYTES)))
+        # Past two threads, half of what is free is left for a job's own results, which grow with the meters.
+        affordable = free_bytes // _THREAD_BYTES
+        threads = min(thread_count(), affordable, max(2, affordable // 2))
+        return cls(total_bytes, threads, min(_READINGS_BYTES, free_bytes - threads * _THREAD_BYTES))
 
 
 def _parse_bytes(size: str | int) -> int:

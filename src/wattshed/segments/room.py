@@ -7,12 +7,11 @@ from wattshed.readings.fleet import Fleet
 
 # Measured on a million meters: their sums, shapes and labels, and for an update the saved sums as well.
 FIT_BYTES_PER_METER, UPDATE_BYTES_PER_METER = 700, 1000
-_BASE_BYTES = 450 * 10**6
-_HEADROOM = 1.35  # as a larger budget also keeps more of the readings in memory
+_BASE_BYTES = 530 * 10**6
 
 
 def require_room(fleet: Fleet, work_bytes: int, work: str, otherwise: str) -> None:
     """`work` says what needs the memory, and `otherwise` what the user can do besides giving more."""
-    if _BASE_BYTES + fleet.budget.readings_bytes + work_bytes > fleet.budget.total_bytes:
-        needed_gb = math.ceil(_HEADROOM * (_BASE_BYTES + work_bytes) / 1e8) / 10
+    if (needed_bytes := _BASE_BYTES + work_bytes) > fleet.budget.total_bytes:
+        needed_gb = math.ceil(needed_bytes / 1e8) / 10
         raise InputError(f"{fleet.name}: {work} needs --memory {needed_gb:g}GB. Give that, or {otherwise}.")
