@@ -78,8 +78,8 @@ class SimulatedFleet(Result):
                 responses.append(block.responses)
                 yield block.readings()
 
-        stamp = pl.Datetime("us", self.tz)
-        schema = pl.Schema({"meter_id": pl.String, "timestamp": stamp, "kwh": pl.Float64, "export_kwh": pl.Float64})
+        stamp, energy = pl.Datetime("us", self.tz), pl.Float64()
+        schema = pl.Schema({"meter_id": pl.String(), "timestamp": stamp, "kwh": energy, "export_kwh": energy})
         folder.table("readings", register_io_source(stream, schema=schema), self.tz)
         folder.table("weather", self.weather, self.tz)
         folder.table("events", self.events, self.tz)

@@ -31,11 +31,11 @@ def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForeca
         findings = [f"{label}{target} is out of reach {when}. No reduction at all can be counted on {surely}."]
     if largest := selection.largest:
         shares = [
-            f"{brief(row['name'])} ({percent(row['expected_kw'] / outlook.expected_kw)})"
+            f"{percent(row['expected_kw'] / outlook.expected_kw)} from {brief(row['name'])}"
             for row in mix.head(_NAMED_SEGMENTS).iter_rows(named=True)
         ]
         findings += [
-            f"They are expected to shed {power(outlook.expected_kw)}, mostly from {listing(shares)}.",
+            f"They are expected to shed {power(outlook.expected_kw)}, of which {listing(shares)}.",
             f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that. If it does "
             f"nothing, {power(outlook.firm_kw)} falls to {power(outlook.firm_kw_without_largest)}.",
         ]
@@ -56,7 +56,7 @@ def plan_page(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast |
         (f"{outlook.meters:,}", "meters to call"),
         (power(outlook.expected_kw), "expected"),
         (power(outlook.firm_kw), _firm_name(selection).lower()),
-        (f"{request.event.start:%H:%M} to {request.event.end:%H:%M}", day(request.event.start)),
+        (f"{request.event.start:%H:%M}", f"to {request.event.end:%H:%M}, {day(request.event.start)}"),
     ]
     sections = [_curve(selection), _event(selection, forecast), _meters(selection, mix), _replay(selection)]
     findings = [*plan_findings(selection, mix, forecast), *selection.notes, *(forecast.notes if forecast else ())]
@@ -133,16 +133,18 @@ def _meters(selection: Selection, mix: pl.DataFrame) -> Section:
             for _, name, meters, expected_kw in mix.head(_LISTED_SEGMENTS).iter_rows()
         ]
         first = [
-            [brief(row["meter_id"]), power(row["load_kw"]), power(row["expected_kw"]), row["basis"]]
+            [brief(row["meter_id"]), f"{row['load_kw']:,.2f}", f"{row['expected_kw']:,.2f}", row["basis"]]
             for row in selection.chosen.head(_LISTED_METERS).iter_rows(named=True)
         ]
         blocks += [
             Table(["Segment", "Meters", "Expected", "Share"], segments, "The mix of segments"),
-            Table(["Meter", "Load then", "Expected", "Basis"], first, "The first to call", text_columns=(0, 3)),
+            Table(["Meter", "Load then, kW", "Expected, kW", "Basis"], first, "The first to call", text_columns=(0, 3)),
         ]
     if len(selection.left_out):
         reasons = [[reason, f"{meters:,}"] for reason, meters in _tally(selection.left_out["reason"])]
-        blocks.append(Table(["Reason", "Meters"], reasons, "Left out; the `left_out` table names them"))
+        blocks.append(
+            Table(["Reason", "Meters"], reasons, "Left out for suspect data; the left_out table names each meter")
+        )
     return Section("Who is called", blocks)
 
 

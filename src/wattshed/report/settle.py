@@ -10,7 +10,7 @@ from wattshed.core.arrays import Floats
 from wattshed.readings.grid import TimeGrid
 from wattshed.report import charts
 from wattshed.report.page import Chart, ChartGrid, Page, Section, Table
-from wattshed.report.wording import count, day, energy, listing, percent, power
+from wattshed.report.wording import brief, count, day, energy, listing, percent, power
 from wattshed.response.baselines import REGRESSION
 from wattshed.response.bounds import LEVEL
 from wattshed.response.settlement import Accounts, SettledEvent
@@ -68,7 +68,7 @@ def settlement_page(accounts: Accounts, source_name: str) -> Page:
         (energy(total.rebound_kwh), "rebound"),
         *([] if total.trial_rrmse is None else [(percent(total.trial_rrmse), "baseline error on similar days")]),
     ]
-    sections = [_events(accounts), _profiles(accounts), _trials(accounts), _meters(accounts)]
+    sections = [_events(accounts), _profiles(accounts), _trials(accounts), _meters(accounts), _event_table(accounts)]
     findings = [*settlement_findings(accounts), *accounts.notes]
     return Page("Settlement", f"{source_name}, {accounts.method} baseline", findings, sections, headline)
 
@@ -79,22 +79,27 @@ def _events(accounts: Accounts) -> Section:
     whiskers = {"type": "data", "array": margin_kwh, "color": charts.INK, "thickness": 1, "width": 2}
     bars = charts.bars(totals["event_id"], totals["reduction_kwh"], "Reduction", charts.color(0), error_y=whiskers)
     figure = charts.figure([bars], "Event", "kWh", legend=False, xaxis={"type": "category"})
-    header = ["Event", "When", "Meters", "Baseline", "Reduction", f"{percent(LEVEL)} bounds", "Mean", "Rebound"]
+    caption = f"Whiskers are {percent(LEVEL)} bounds. Below zero, more was used than the baseline."
+    return Section("Events", [Chart("Reduction by event", figure, caption)])
+
+
+def _event_table(accounts: Accounts) -> Section:
+    header = ["Event", "When", "Meters", "Baseline", "Reduction", f"{percent(LEVEL)} bounds", "Rebound", "Mean kW"]
     rows = [
         [
-            row["event_id"] + " (up)" * (row["direction"] == "up"),
+            brief(row["event_id"]) + " (up)" * (row["direction"] == "up"),
             f"{day(row['start'])}, {row['start']:%H:%M} to {row['end']:%H:%M}",
             f"{row['meters_counted']:,} of {row['meters_called']:,}",
-            energy(row["baseline_kwh"]),
-            energy(row["reduction_kwh"]),
+            _figure(row["baseline_kwh"]),
+            _figure(row["reduction_kwh"]),
             _bounds(row, "reduction_kwh"),
-            power(row["reduction_kw"]),
-            energy(row["rebound_kwh"]),
+            _figure(row["rebound_kwh"]),
+            _figure(row["reduction_kw"]),
         ]
-        for row in totals.iter_rows(named=True)
+        for row in accounts.event_totals.iter_rows(named=True)
     ]
-    caption = f"Whiskers are {percent(LEVEL)} bounds. Below zero, more was used than the baseline."
-    return Section("Events", [Chart("Reduction by event", figure, caption), Table(header, rows, text_columns=(0, 1))])
+    caption = "Energy is in kWh. Meters are those that count, of those called."
+    return Section("Every event", [Table(header, rows, caption, text_columns=(0, 1))])
 
 
 def _profiles(accounts: Accounts) -> Section:
@@ -115,7 +120,7 @@ def _profile(settled: SettledEvent) -> Chart:
     ]
     shade = shading(grid.time_at(during.start), grid.time_at(during.stop))
     figure = charts.figure(traces, "", unit, shapes=[shade], xaxis={"tickformat": "%H:%M"})
-    return Chart(f"{event.event_id}: {day(event.start)}", figure, height_px=220)
+    return Chart(f"{brief(event.event_id)}: {day(event.start)}", figure, height_px=220)
 
 
 def steps(grid: TimeGrid, values: Floats, name: str, color: str, *, dashed: bool = False) -> charts.Trace:
@@ -133,8 +138,8 @@ def shading(start: datetime, end: datetime) -> dict[str, Any]:
 
 def _trials(accounts: Accounts) -> Section:
     method = (
-        "The baseline is a weighted mean of other days, favouring those alike in kind, date and weather, adjusted by "
-        "the hours before any pre-heating. No reading from an event, its pre-heating or its rebound enters it."
+        "The baseline is a weighted mean of other days, favouring those alike in kind, date and any weather given, "
+        "adjusted by the hours before pre-heating. No reading from an event, its pre-heating or its rebound enters it."
         if accounts.method == REGRESSION
         else f"The {accounts.method} baseline follows the outline of a market rule and is not certified for "
         "settlement. Its same-day adjustment uses hours in which homes may pre-heat, which overstates a reduction."
@@ -160,7 +165,7 @@ def _trials(accounts: Accounts) -> Section:
 
 def _meters(accounts: Accounts) -> Section:
     leaders = [
-        [row["meter_id"], str(row["events"]), energy(row["delivered_kwh"]), _bounds(row, "delivered_kwh")]
+        [brief(row["meter_id"]), str(row["events"]), _figure(row["delivered_kwh"]), _bounds(row, "delivered_kwh")]
         for row in accounts.leaders.iter_rows(named=True)
     ]
     statuses = [[status, f"{rows:,}", _STATUS_MEANINGS[status]] for status, rows in accounts.statuses.items() if rows]
@@ -169,7 +174,7 @@ def _meters(accounts: Accounts) -> Section:
         [
             "One meter's reduction is far less certain than the portfolio's. It keeps its sign, because raising the "
             "negative ones to zero would show a saving where there was none.",
-            Table(["Meter", "Events", "Delivered", f"{percent(LEVEL)} bounds"], leaders, "Those that delivered most"),
+            Table(["Meter", "Events", "Delivered", f"{percent(LEVEL)} bounds"], leaders, "The largest, in kWh"),
             Table(["Status", "Calls", "Meaning"], statuses, "A call is one meter in one event", text_columns=(0, 2)),
         ],
     )
@@ -177,7 +182,11 @@ def _meters(accounts: Accounts) -> Section:
 
 def _bounds(row: dict[str, Any], name: str) -> str:
     low_kwh, high_kwh = row[f"{name}_low"], row[f"{name}_high"]
-    return "unknown" if low_kwh is None else f"{energy(low_kwh)} to {energy(high_kwh)}"
+    return "unknown" if low_kwh is None else f"{_figure(low_kwh)} to {_figure(high_kwh)}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
 
 def _mean_kw(accounts: Accounts) -> float:

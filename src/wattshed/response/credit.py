@@ -96,7 +96,7 @@ class Ledger:
         figures = (sign * self.reduction_kwh).sum(0), margin_of_sum(self.margin_kwh), self.rebound_kwh.sum(0)
         events = (self.status <= PARTLY_READ).sum(0)
         totals = pl.DataFrame({"meter_id": self.meter_ids, "events": events, **_with_bounds(_TOTALLED, *figures)})
-        return totals.filter(self.called.any(0))
+        return totals.filter(self.called.sum(0) > 0)
 
 
 def credit_shard(events: Sequence[Event], baselines: Mapping[str, Baseline], shard: Shard) -> Credit:

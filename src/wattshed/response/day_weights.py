@@ -52,7 +52,7 @@ def _patterns(window: Window) -> tuple[Floats, Floats]:
         (0.3, season),
         (0.05, season * (rest_day[:, None] == rest_day)),
     ]
-    unknown = np.isnan(window.temperature_c).any(1)
+    unknown = np.isnan(window.temperature_c.sum(1))
     if not unknown[0]:
         known_c = window.temperature_c[~unknown]
         now, lately = ((window.temperature_c - known_c.mean(0)) / np.maximum(known_c.std(0), 1)).T

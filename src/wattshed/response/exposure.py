@@ -57,6 +57,8 @@ class Exposure:
     load_kw: Floats
     thermal_kw: Floats
     """The part that follows the temperature."""
+    other_kw: Floats
+    """The rest, less its own base."""
     above_base_kw: Floats
     variance_kw2: Floats
     """Of the load from day to day, at a given temperature."""
@@ -64,7 +66,7 @@ class Exposure:
 
     def drivers(self) -> Floats:
         """(2, meters, intervals): what a response may grow with: the thermal load, and other load above base."""
-        return np.stack([self.thermal_kw, np.maximum(self.above_base_kw - self.thermal_kw, 0)])
+        return np.stack([self.thermal_kw, self.other_kw])
 
 
 @dataclass(frozen=True)
@@ -73,23 +75,27 @@ class Habits:
 
     first: int
     thermal: Thermal | None
-    other_kw: Floats
+    unexplained_kw: Floats
     """(meters, intervals): the load that temperature does not explain; NaN where it is not to be trusted."""
     base_kw: Floats
+    unexplained_base_kw: Floats
 
     @classmethod
     def of(cls, shard: CleanShard, first: int, disturbed: Bools, history_c: Floats | None) -> "Habits":
         grid, own = shard.grid, slice(first, first + shard.grid.length)
         trusted = (shard.state == READ) & ~disturbed[own] & ~shard.raw.estimated
         power_kw = np.where(trusted, shard.kwh / np.float32(grid.hours), np.float32(np.nan))
+        base_kw = _base_kw(shard)
         if history_c is None:
-            return cls(first, None, power_kw, _base_kw(shard))
+            return cls(first, None, power_kw, base_kw, base_kw)
         thermal = fit_thermal(power_kw, grid, history_c[own])
-        return cls(first, thermal, power_kw - _thermal_kw(thermal, history_c[own], grid), _base_kw(shard))
+        power_kw -= _thermal_kw(thermal, history_c[own], grid)
+        night_kw = thermal.base_kw[:, :_NIGHT_ENDS_HOUR].min(1)
+        return cls(first, thermal, power_kw, base_kw, np.minimum(base_kw, night_kw, dtype=np.float32))
 
     def exposure(self, occasion: Occasion) -> tuple[Exposure, Floats]:
         """Also the load's departures from it, as (meters, days, intervals), with zero where a day was not read."""
-        days_kw = self.other_kw[:, occasion.usual_intervals - self.first]
+        days_kw = self.unexplained_kw[:, occasion.usual_intervals - self.first]
         usual_kw = known_mean(days_kw, 1)
         departure_kw = np.nan_to_num(days_kw - usual_kw[:, None])
         days = np.maximum((~np.isnan(days_kw)).sum(1, dtype=np.float32), 2)
@@ -104,7 +110,8 @@ class Habits:
         load_kw = np.nan_to_num(usual_kw + thermal_kw)
         above_base_kw = np.maximum(load_kw - self.base_kw[:, None], 0)
         thermal_kw = np.minimum(thermal_kw, np.maximum(load_kw, 0))
-        return Exposure(load_kw, thermal_kw, above_base_kw, variance_kw2, per_c), departure_kw
+        other_kw = np.maximum(load_kw - thermal_kw - self.unexplained_base_kw[:, None], 0)
+        return Exposure(load_kw, thermal_kw, other_kw, above_base_kw, variance_kw2, per_c), departure_kw
 
 
 def felt_history_c(calendar: Calendar) -> Floats | None:
@@ -113,7 +120,10 @@ def felt_history_c(calendar: Calendar) -> Floats | None:
         return None
     history_c = felt_c(calendar.grid, calendar.weather)
     known = np.flatnonzero(~np.isnan(history_c[: calendar.hidden_from]))
-    return np.interp(np.arange(len(history_c)), known, history_c[known]).astype(np.float32) if len(known) else None
+    if not len(known):
+        return None
+    bridged_c: Floats = np.interp(np.arange(len(history_c)), known, history_c[known]).astype(np.float32)
+    return bridged_c
 
 
 def _thermal_kw(thermal: Thermal, temperature_c: Floats, grid: TimeGrid) -> Floats:

@@ -154,7 +154,8 @@ class Ranking:
         """How often each interval is the weakest, among the poorer outcomes."""
         outcomes_kw = self.outcomes_kw(self.count)
         poor_kw = outcomes_kw[:, np.argsort(outcomes_kw.min(0), kind="stable")[: DRAWS // 4]]
-        return np.bincount(poor_kw.argmin(0), minlength=len(poor_kw)) / poor_kw.shape[1]
+        share: Floats = np.bincount(poor_kw.argmin(0), minlength=len(poor_kw)) / poor_kw.shape[1]
+        return share
 
     def _sums(self, count: int) -> Floats:
         last_block = self._knapsack.terms[self.order[count - count % _BLOCK : count]]

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wattshed.core.arrays import Bools, Floats
-from wattshed.response.population import Population, Record, fit_population
+from wattshed.response.population import ERROR_CORRELATION, Population, Record, fit_population
 
 SAMPLE_METERS = 20_000
 PICKED_SHARE = 0.5
 """A replay picks the best meters until they hold this share of the predicted response."""
-_PRIOR_STRENGTH_SD, _PRIOR_STRENGTH_LOG_SD = 0.15, 0.6
+_SHARPNESS = 4
+_PRIOR_STRENGTH_SD, _PRIOR_STRENGTH_LOG_SD = 0.12, 0.6
 _PRIOR_FADE_SD_PER_HOUR = 0.15
 
 
@@ -22,8 +23,8 @@ class Replay(NamedTuple):
     forecast_kw: float
     delivered_kw: float
     noise_kw2: float
-    tilt_kw_per_hour: float
-    """How much faster than forecast the delivery rose during the event."""
+    forecast_kw_per_hour: float
+    delivered_kw_per_hour: float
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,18 @@ def learn(record: Record, false_kw: Sequence[Floats], lengths: Floats, hours: fl
 
     `false_kw` is each event's portfolio error on similar days, and `lengths` its intervals, each of `hours`.
     """
-    seen = record.seen.any(0)
+    seen = record.known
     sampled = seen & (np.cumsum(seen) % -(-seen.sum() // SAMPLE_METERS) == 0)
     sample, scale = record.of_meters(sampled), seen.sum() / sampled.sum()
     population = fit_population(sample)
     replays = [
         _replay(population, sample, event, _shared_error(record, event, each)) for event, each in enumerate(false_kw)
     ]
-    forecast_kw, delivered_kw, noise_kw2, tilt_kw = np.array(replays, np.float64).T
+    forecast_kw, delivered_kw, noise_kw2, forecast_slope, delivered_slope = np.array(replays, np.float64).T
     level, strength_sds = _next_strength(forecast_kw, delivered_kw, noise_kw2)
     sloped = (level * forecast_kw > 0) & (lengths > 1)
-    fade = _fade(tilt_kw[sloped] / (level * forecast_kw[sloped]))
-    measured = sample.seen.any(1)
+    fade = _fade((delivered_slope - level * forecast_slope)[sloped] / (level * forecast_kw[sloped]))
+    measured = np.count_nonzero(sample.seen, axis=1) > 0
     middle_hours = float(hours * lengths[measured].mean() / 2)
     return Lessons(
         population, measured, scale * forecast_kw, scale * delivered_kw, level, strength_sds, *fade, middle_hours
@@ -75,17 +76,35 @@ def _shared_error(record: Record, event: int, false_kw: Floats) -> float:
 
 
 def _replay(population: Population, record: Record, event: int, shared_error: float) -> Replay:
-    typical_kw = population.typical_kw(record.drivers, record)[event] * record.seen[event]
-    keenness = population.keenness(record, leave_out=event)[0]
-    forecast_kw = typical_kw * keenness
-    best_first = np.argsort(-forecast_kw, kind="stable")
-    running_kw = forecast_kw[best_first].cumsum(dtype=np.float64)
-    picked = best_first[: 1 + np.searchsorted(running_kw, PICKED_SHARE * running_kw[-1])]
+    def forecast(seen: Record) -> tuple[Floats, Floats]:
+        typical_kw = population.typical_kw(seen.drivers, seen)[event] * seen.seen[event]
+        return typical_kw, population.keenness(seen, leave_out=event)[0]
+
+    typical_kw, keenness = forecast(record)
+    forecast_kw = np.sort(typical_kw * keenness)[::-1].astype(np.float64)
+    bar_kw = forecast_kw[np.searchsorted(forecast_kw.cumsum(), PICKED_SHARE * forecast_kw.sum())]
+    if not bar_kw:
+        return Replay(0, 0, 0, 0, 0)
+
+    def picked(typical_kw: Floats, keenness: Floats) -> Floats:
+        """From 0 well below the bar to 1 well above it."""
+        return 1 - 1 / (1 + (typical_kw * keenness / bar_kw) ** _SHARPNESS)
+
+    # A meter whose days of comparison happened to be high is likelier to be picked, and seems to deliver more in
+    # every event. By Stein's lemma, that luck is the error's variance times the slope of the picking against it.
+    error_kw = np.sqrt(ERROR_CORRELATION * record.noise_kw2)
+    higher, lower = (picked(*forecast(record.with_error(sign * error_kw))) for sign in (1, -1))
+    luck_kw = error_kw[event] @ (higher - lower) / 2
+
+    weight, slopes = picked(typical_kw, keenness), record.slopes[:, event]
     own_kw2 = population.whim_variance * typical_kw**2 + population.noise_share * record.noise_kw2[event]
-    noise_kw2 = own_kw2[picked].sum() + shared_error * record.drivers[:, event, picked].sum() ** 2
-    slopes = record.slopes[:, event, picked]
-    tilt_kw = slopes[0] - keenness[picked] * population.elasticity * population.shed_kw(slopes[1:])
-    return Replay(forecast_kw[picked].sum(), record.reduction_kw[event, picked].sum(), noise_kw2, tilt_kw.sum())
+    return Replay(
+        weight @ (typical_kw * keenness),
+        weight @ record.reduction_kw[event] - luck_kw,
+        weight**2 @ own_kw2 + shared_error * (weight @ record.drivers[:, event].sum(0)) ** 2,
+        weight @ (keenness * population.elasticity * population.shed_kw(slopes[1:])),
+        weight @ slopes[0],
+    )
 
 
 def _next_strength(forecast_kw: Floats, delivered_kw: Floats, noise_kw2: Floats) -> tuple[float, Floats]:

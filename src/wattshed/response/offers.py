@@ -31,7 +31,7 @@ def assumed_offers(exposure: Exposure, flexible_kw: Floats | None, assumptions: 
     load_kw = np.where(thermal[:, None], exposure.thermal_kw, exposure.above_base_kw)
     basis = np.where(thermal, THERMAL_LOAD, ABOVE_BASE)
     if flexible_kw is not None:
-        examined = ~np.isnan(flexible_kw).any(1)
+        examined = ~np.isnan(flexible_kw.sum(1))
         load_kw, basis = np.where(examined[:, None], flexible_kw, load_kw), np.where(examined, FLEXIBLE_LOAD, basis)
     answers = 1 - assumptions.opt_out
     expected_kw, doubt = answers * assumptions.share * load_kw, np.zeros(len(load_kw), np.float32)
@@ -54,8 +54,10 @@ def draw_strength(rng: np.random.Generator, lessons: Lessons | None, span: TimeG
     if lessons is None:
         return np.ones((span.length, DRAWS))
     overall, tilt = rng.standard_normal((2, DRAWS))
-    overall *= rng.choice(lessons.strength_sds, DRAWS)
-    return np.maximum(1 + overall + np.outer(_hours_past_middle(lessons, span), tilt * lessons.fade_sd_per_hour), 0)
+    log_variance = np.log1p(rng.choice(lessons.strength_sds, DRAWS) ** 2)
+    tilted = 1 + np.outer(_hours_past_middle(lessons, span), tilt * lessons.fade_sd_per_hour)
+    strength: Floats = np.exp(np.sqrt(log_variance) * overall - log_variance / 2) * np.maximum(tilted, 0)
+    return strength
 
 
 def either(first: Bools, offers: Offers, others: Offers) -> Offers:

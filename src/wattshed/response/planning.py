@@ -9,6 +9,7 @@ import polars as pl
 
 from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.errors import InputError
+from wattshed.core.threads import single_threaded_blas
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
 from wattshed.response.baselines import REGRESSION, prepare_baselines
@@ -84,10 +85,11 @@ class Selection:
         return self.replay.is_empty() or bool((self.chosen["basis"] != BASES[PAST_EVENTS]).any())
 
 
+@single_threaded_blas()
 def select_meters(fleet: Fleet, calendar: Calendar, request: Request) -> Selection:
     inquiry, calls = _inquire(fleet, calendar, request)
     candidates, span = find_candidates(fleet, inquiry, calls), inquiry.planned.span
-    seen = candidates.record.seen.any(0)
+    seen = candidates.record.known
     lengths = np.array([occasion.span.length for _, occasion in inquiry.past], float)
     lessons = learn(candidates.record, candidates.false_kw, lengths, span.hours) if seen.any() else None
     offers, basis = _offers(candidates, lessons, seen, request, span)

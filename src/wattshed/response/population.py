@@ -18,7 +18,7 @@ import numpy as np
 from wattshed.core.arrays import Bools, Floats
 
 # Events share the days that their baselines rest on, so a meter's errors are correlated about this much.
-_ERROR_CORRELATION = 0.05
+ERROR_CORRELATION = 0.05
 # What is believed before any event is seen, and how many observations that belief is worth.
 _PRIOR_KEENNESS_VARIANCE, _PRIOR_WHIM_VARIANCE, _PRIOR_NOISE_SHARE, _PRIOR_COUNT = 0.5, 0.35, 0.7, 10
 _PRIOR_ELASTICITY, _PRIOR_ELASTICITY_SD = 0.8, 0.2
@@ -47,6 +47,16 @@ class Record:
 
     def of_meters(self, meters: slice | Bools) -> "Record":
         return Record(*(getattr(self, field.name)[..., meters] for field in fields(self)))
+
+    def with_error(self, error_kw: Floats) -> "Record":
+        """As it would be had each meter used that much more on its days of comparison."""
+        drivers = np.stack([self.drivers[0], np.maximum(self.drivers[1] + error_kw, 0)])
+        return replace(self, reduction_kw=self.reduction_kw + error_kw, drivers=drivers)
+
+    @cached_property
+    def known(self) -> Bools:
+        """The meters that were seen at least once."""
+        return np.asarray(self.seen.any(0))
 
     @cached_property
     def mean_drivers(self) -> Floats:
@@ -79,7 +89,7 @@ class Population:
     def typical_kw(self, drivers: Floats, record: Record) -> Floats:
         """(occasions, meters), from drivers as (2, occasions, meters)."""
         now_kw = self.shed_kw(drivers)
-        before_kw = np.where(record.seen.any(0), self.shed_kw(record.mean_drivers), now_kw.mean(0))
+        before_kw = np.where(record.known, self.shed_kw(record.mean_drivers), now_kw.mean(0))
         return self.least_kw + self.elasticity * now_kw + (1 - self.elasticity) * before_kw
 
     def weigh(self, record: Record) -> tuple[Floats, Floats, Floats]:
@@ -95,7 +105,7 @@ class Population:
             weight[leave_out] = 0
         precision = (weight * expected_kw).sum(0)
         excess = (weight * (record.reduction_kw - expected_kw)).sum(0)
-        shared = _ERROR_CORRELATION * _cross_sum(weight * np.sqrt(record.noise_kw2))
+        shared = ERROR_CORRELATION * _cross_sum(weight * np.sqrt(record.noise_kw2))
         discount = np.divide(precision, precision + shared, out=np.ones_like(precision), where=precision > 0)
         variance = 1 / (1 / self.keenness_variance + discount * precision)
         return np.maximum(1 + variance * discount * excess, 0), variance
@@ -124,7 +134,7 @@ def _with_variances(population: Population, record: Record) -> Population:
     expected_kw, variance_kw2, weight = (each.astype(np.float64) for each in population.weigh(record))
     excess_kw, precision = record.reduction_kw - expected_kw, (weight * expected_kw).sum(0)
     trust = 1 / (1 + population.keenness_variance * precision) ** 2
-    agreement = _cross_sum(weight * excess_kw) - _ERROR_CORRELATION * _cross_sum(weight * np.sqrt(record.noise_kw2))
+    agreement = _cross_sum(weight * excess_kw) - ERROR_CORRELATION * _cross_sum(weight * np.sqrt(record.noise_kw2))
     pairs = trust @ _cross_sum(weight * expected_kw)
     [keenness] = _toward([_PRIOR_KEENNESS_VARIANCE], np.array([[pairs]]), np.array([trust @ agreement]))
     per_precision = np.divide(1, precision, out=np.zeros_like(precision), where=precision > 0)

@@ -24,7 +24,7 @@ def doubts(shard: CleanShard) -> pl.Series:
     tests = {
         "level shift": has(code == "level_shift"),
         "stuck at one value": has((code == "flat_line") & (pl.col("count") > MOST_FLAT_DAYS)),
-        "no recent readings": pl.Series(~recent.any(1)),
+        "no recent readings": pl.Series(recent.sum(1) == 0),
         "mostly estimated": pl.Series(estimated > MOST_ESTIMATED_SHARE * shard.counts["read"].to_numpy()),
     }
     reasons = (pl.when(failed).then(pl.lit(reason)) for reason, failed in tests.items())

@@ -10,6 +10,7 @@ import polars as pl
 
 from wattshed.core.arrays import Floats, Ints
 from wattshed.core.errors import InputError
+from wattshed.core.threads import single_threaded_blas
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
 from wattshed.response.baselines import REGRESSION, prepare_baselines
@@ -131,6 +132,7 @@ class Accounts:
         )
 
 
+@single_threaded_blas()
 def settle_fleet(fleet: Fleet, calendar: Calendar, participants: pl.DataFrame | None, method: str) -> Accounts:
     grid, events = fleet.grid, calendar.covered
     if not events:

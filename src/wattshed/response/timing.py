@@ -2,21 +2,17 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from functools import reduce
-from operator import add
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from wattshed.core.errors import InputError
+from wattshed.forecasting.groups import group_meters, sum_groups
 from wattshed.forecasting.prediction import GroupForecast, forecast_groups
 from wattshed.forecasting.settings import ForecastSettings
-from wattshed.readings.cleaning import clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import MINUTES_PER_DAY, TimeGrid
-from wattshed.readings.loads import GroupLoads, sum_by_group
-from wattshed.readings.shard import Shard
 from wattshed.response.calendar import Event
 
 Hours = tuple[int, int]
@@ -65,10 +61,7 @@ def event_at_peak(
             f"{ahead.length * grid.hours:g} hours after the readings end at {ahead.time_at(0):%F %H:%M}. "
             "Shorten --duration, or widen --hours or --horizon."
         )
-    forecast = forecast_groups(reduce(add, fleet.map(_total_load, "Finding the peak")), ["fleet"], settings)
+    whole = group_meters(fleet, None)
+    forecast = forecast_groups(sum_groups(fleet, whole, grid.length, "Finding the peak"), whole.names, settings)
     first = np.where(fits, sliding_window_view(forecast.kwh[-1], length).sum(1), -np.inf).argmax()
     return event_at(grid, ahead.time_at(int(first)), duration), forecast
-
-
-def _total_load(shard: Shard) -> GroupLoads:
-    return sum_by_group(clean(shard), np.zeros(len(shard), np.int64), 1)

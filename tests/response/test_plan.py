@@ -1,0 +1,162 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import wattshed
+from wattshed.appliances.flexible.table import KW_COLUMNS
+from wattshed.simulation.fleet import simulate_blocks
+
+START = "2025-03-10 17:00"
+
+
+def plan(fleet, target_kw=8, readings=None, **changes):
+    habits = fleet.truth_meters.select("meter_id", segment=pl.col("habit").cast(pl.String))
+    options = {"start": START, "segments": habits, "weather": fleet.weather, "tz": fleet.tz}
+    return wattshed.plan(fleet.readings if readings is None else readings, target_kw, **options | changes)
+
+
+def past(fleet):
+    return {"events": fleet.events, "participants": fleet.participants}
+
+
+@pytest.fixture(scope="module")
+def learned(fleet):
+    return plan(fleet, **past(fleet))
+
+
+def test_a_plan_from_past_events(fleet, learned):
+    figures = learned.figures()
+    assert learned.plan.columns == ["rank", "meter_id", "segment", "expected_kw", "basis"]
+    assert set(learned.plan["basis"]) == {"past events"}
+    assert set(learned.plan["meter_id"]) < set(fleet.participants["meter_id"])
+    assert (figures["reached"], figures["scenario"]) == (True, False)
+    assert 0.9 <= figures["confidence"] < 0.95
+    assert figures["expected_kw"] == pytest.approx(learned.plan["expected_kw"].sum(), rel=1e-3)
+    assert figures["expected_kw"] == pytest.approx(learned.mix["expected_kw"].sum(), rel=1e-3)
+    assert figures["largest_meter"]["expected_kw"] == learned.plan["expected_kw"].max()
+    assert figures["largest_meter"]["firm_kw_without"] < figures["firm_kw"]
+    assert figures["meters"] < figures["largest_first_meters"]
+    assert learned.curve.filter(pl.col("firm_kw") >= 8)["meters"].min() == figures["meters"]
+
+
+def test_more_confidence_takes_more_meters(fleet, learned):
+    assert len(plan(fleet, confidence=0.98, **past(fleet)).plan) > len(learned.plan)
+
+
+def test_meters_never_called_make_it_a_scenario(fleet):
+    result = plan(fleet, 1000, **past(fleet))
+    figures = result.figures()
+    assert (figures["reached"], figures["scenario"], figures["confidence"]) == (False, True, None)
+    assert set(result.plan["basis"]) == {"past events", "similar meters"}
+    assert figures["firm_kw"] == result.curve["firm_kw"].max()
+    assert "out of reach" in result.summary()
+
+
+def test_a_scenario_by_hand():
+    """Each meter has 0.5 kW of base load, and in the evening its own number of kW more."""
+    stamps = pl.datetime_range(datetime(2025, 3, 3), datetime(2025, 3, 10), "30m", time_zone="UTC", eager=True)[:-1]
+    evening = stamps.dt.hour().is_between(17, 18).cast(pl.Float64)
+    tables = [{"meter_id": str(kw), "timestamp": stamps, "kwh": (0.5 + kw * evening) / 2} for kw in (1, 2, 3, 4)]
+    result = wattshed.plan(pl.concat(map(pl.DataFrame, tables)), 3.4, start=START, share=0.5, opt_out=0, tz="UTC")
+    assert result.plan.select("meter_id", "expected_kw", "basis").rows() == [
+        ("4", 2.0, "load above base"),
+        ("3", 1.5, "load above base"),
+    ]
+    assert result.summary().startswith("Scenario")
+    assert "no measured confidence" in result.summary()
+
+
+def test_a_colder_forecast_raises_the_temperature_driven_load(fleet):
+    ahead = pl.col("timestamp").dt.date() >= datetime.fromisoformat(START).date()
+    colder = fleet.weather.with_columns(pl.col("temperature_c") - 8 * ahead)
+    mild, cold = (plan(fleet, 1000, weather=weather).plan for weather in (fleet.weather, colder))
+    heated = cold.filter(basis="temperature-driven load", segment="electric heating")
+    assert len(heated) > 0.7 * len(cold.filter(segment="electric heating"))
+    assert heated["expected_kw"].sum() > 1.3 * mild.join(heated, "meter_id", "semi")["expected_kw"].sum()
+
+
+def test_weather_that_stops_early_is_named(fleet):
+    assert "weather stops" in plan(fleet, weather=fleet.weather.head(42 * 24)).selection.notes[0]
+
+
+def test_flexible_load_is_a_basis(fleet):
+    hours = pl.DataFrame({"meter_id": "m0002", "day_type": "weekday", "hour": [17, 18]})
+    flexible = hours.with_columns(**dict.fromkeys(KW_COLUMNS, pl.Series([40.0, 60.0])))
+    result = plan(fleet, 10, flexible=flexible, share=0.5, opt_out=0)
+    assert result.plan.select("meter_id", "expected_kw", "basis").rows() == [("m0002", 25.0, "flexible load")]
+    assert result.intervals["expected_kw"].to_list() == [20, 30]
+
+
+def test_only_eligible_meters_with_sound_readings_are_called(fleet, learned):
+    shifted, stopped, stuck, *others = learned.plan["meter_id"]
+    meter, late = pl.col("meter_id"), pl.col("timestamp").dt.month() == 3
+    kwh = pl.when(late & (meter == stuck)).then(5.0).otherwise("kwh") * (1 + 9 * (late & (meter == shifted)))
+    readings = fleet.readings.filter(~(late & (meter == stopped))).with_columns(kwh=kwh).drop("export_kwh")
+    result = plan(fleet, 1000, readings, eligible=pl.DataFrame({"meter_id": [shifted, stopped, stuck, "x", *others]}))
+    reasons = dict(result.left_out.rows())
+    assert reasons.pop(stuck) in ("stuck at one value", "level shift")
+    assert reasons == {shifted: "level shift", stopped: "no recent readings", "x": "no readings"}
+    assert set(result.plan["meter_id"]) <= set(others)
+
+
+def test_a_plan_for_a_past_day_sees_nothing_after_its_start_and_delivers(fleet):
+    start, end = fleet.events.select("start", "end").row(-1)
+    options = {"start": start, "duration": end - start, **past(fleet)}
+    spoiled = fleet.readings.with_columns(pl.col("kwh") * (1 + 20 * (pl.col("timestamp") >= start)))
+    result = plan(fleet, **options)
+    assert_frame_equal(plan(fleet, readings=spoiled, **options).plan, result.plan)
+    [block] = simulate_blocks(fleet.world, fleet.meters)
+    called = block.meters["meter_id"].is_in(result.plan["meter_id"].implode()).to_numpy()
+    true_kw = block.shed_kwh[called, fleet.world.events[-1].intervals].sum(0)
+    assert true_kw.min() > 8
+    assert true_kw.mean() == pytest.approx(result.figures()["expected_kw"], rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("hours", "starts"), [(None, range(23)), ("16-21", range(16, 20)), ("23:00-3", (0, 1)), ("5-7", (5,))]
+)
+def test_the_peak_is_sought_within_the_hours_allowed(fleet, hours, starts):
+    result = plan(fleet, start=None, hours=hours)
+    start, end = result.event.row(0)
+    assert end - start == timedelta(hours=2)
+    forecast_kwh = np.convolve(result.forecast.kwh[-1], [1, 1], "valid")
+    assert start.hour == max(starts, key=forecast_kwh.__getitem__)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target_kw": float("nan")}, "--target-kw"),
+        ({"confidence": 90}, "--confidence is 90"),
+        ({"share": 30}, "--share is 30"),
+        ({"opt_out": 1}, "--opt-out is 1"),
+        ({"duration": "3d"}, "--duration is 3d"),
+        ({"start": "teatime"}, "not a date and time"),
+        ({"start": "2025-03-30 01:30"}, "clocks go forward"),
+        ({"start": datetime(2030, 1, 1, tzinfo=UTC)}, "too far from the readings"),
+        ({"start": "2025-01-28 17:00"}, "fewer than 2 earlier days"),
+        ({"hours": "16-21"}, "only one of them"),
+        ({"start": None, "hours": "evening"}, "not a range of hours"),
+        ({"start": None, "hours": "16-17"}, "No event of 2 hours fits"),
+        ({"participants": pl.DataFrame({"meter_id": ["m0001"]})}, "use --eligible"),
+        ({"eligible": pl.DataFrame({"meter_id": ["x"]})}, "no eligible meter"),
+    ],
+)
+def test_bad_options_are_refused(fleet, change, message):
+    with pytest.raises(wattshed.InputError, match=message):
+        plan(fleet, **change)
+
+
+def test_a_plan_serves_as_participants(fleet, command, tmp_path):
+    fleet.save(tmp_path, "parquet")
+    common = tmp_path / "readings.parquet", "--events", tmp_path / "events.parquet", "--tz", fleet.tz
+    assert command("plan", *common, "--target-kw", 5, "--out", tmp_path / "plan").status == 0
+    called = tmp_path / "plan" / "plan.csv"
+    assert json.loads((tmp_path / "plan" / "summary.json").read_text())["meters"] == len(pl.read_csv(called))
+    assert "How many to call" in (tmp_path / "plan" / "report.html").read_text()
+    assert command("settle", *common, "--participants", called, "--out", tmp_path / "paid").status == 0
+    assert set(pl.read_csv(tmp_path / "paid" / "savings.csv")["meter_id"]) == set(pl.read_csv(called)["meter_id"])
