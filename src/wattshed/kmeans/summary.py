@@ -31,7 +31,7 @@ class Summary:
 
 
 def summary_size(n_clusters: int, dimensions: int) -> int:
-    """The rows that a summary aims at. A few thousand points or more make one of up to twice as many."""
+    """The rows that a summary aims at. It may hold up to twice as many."""
     rows = max(_SUMMARY_VALUES // dimensions, _MIN_ROWS_PER_CLUSTER * n_clusters)
     return min(rows, _MAX_ROWS_PER_CLUSTER * n_clusters)
 
