@@ -76,7 +76,7 @@ def test_a_fleet_too_large_to_be_its_own_summary():
 
 def test_a_fleet_that_would_not_fit_the_memory_is_told_how_much_it_needs(monkeypatch):
     monkeypatch.setattr(fitting, "FIT_BYTES_PER_METER", 10**7)
-    with pytest.raises(InputError, match=r"60 meters needs --memory 1\.5GB"):
+    with pytest.raises(InputError, match=r"60 meters needs --memory 1\.2GB"):
         segment(habit_kw(habits()), memory="1GB")
     assert segment(habit_kw(habits()), memory="1.5GB").model.k == 4
 
