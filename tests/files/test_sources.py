@@ -68,6 +68,15 @@ def test_a_fault_deep_in_a_file_is_given_its_line(tmp_path, pack):
         read(saved(tmp_path, pack("\n".join(rows))))
 
 
+def test_small_files_share_a_piece_and_keep_their_names(tmp_path):
+    for index in range(3):
+        saved(tmp_path, CLEAN.replace("A,", f"m{index},"), f"{index}.csv")
+    assert len(plan_reading(tmp_path, {}).pieces) == 1
+    saved(tmp_path, CLEAN.replace("0.25", "x"), "1.csv")
+    with pytest.raises(InputError, match=r"1\.csv, line 3"):
+        read(tmp_path)
+
+
 def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command):
     others = {
         "2024/readings.csv": CLEAN,

@@ -74,6 +74,8 @@ fleet = together(
     click.option(
         "--load", type=click.Choice(["net", "import"]), default="net", show_default=True, help="Net is less exports."
     ),
-    click.option("--memory", metavar="SIZE", help="Peak memory for the whole process.  [default: 2GB, more past 3 cores]"),
+    click.option(
+        "--memory", metavar="SIZE", help="Peak memory for the whole process.  [default: 2GB, more past 3 cores]"
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 )

@@ -78,10 +78,10 @@ class RawRows:
                 "outside 1970 to 2105. Correct or remove that row."
             )
         stamp_s = np.floor_divide(ticks, per_second, out=np.empty(len(ticks), np.uint32), casting="unsafe")
-        columns = {"meter": meter, "stamp_s": stamp_s, "source": np.array(source, np.uint32)}
+        columns = {"meter": meter, "stamp_s": stamp_s}
         # A register's steps are small beside its value, so single precision would blur them.
         exact = exact or ("kind" in batch and bool(batch["kind"][0] & Kind.REGISTER))
-        for name, default in _DEFAULTS.items():
+        for name, default in {**_DEFAULTS, "source": np.uint32(source)}.items():
             if name not in batch or batch[name].null_count() == len(batch):
                 columns[name] = np.array(default)
             elif default.dtype.kind == "f":

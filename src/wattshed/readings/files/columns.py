@@ -17,12 +17,10 @@ from wattshed.readings.files.stamps import DAY_US
 from wattshed.readings.files.tables import Table, as_written
 from wattshed.readings.files.time_columns import find_timing
 from wattshed.readings.files.timing import Timing
-from wattshed.readings.files.value_columns import names_a_value, with_units, with_values
+from wattshed.readings.files.value_columns import EXAMINED_COLUMNS, names_a_value, with_units, with_values
 
 _PROBE_CELLS = 40
 _MOST_LABELS, _MOST_LENGTHS = 50, 8
-# In a wider table, only the first columns are examined; the rest can only be meters or times of day.
-_EXAMINED_COLUMNS = 60
 _NUMBER = re.compile(
     r"[-+(\"\N{MINUS SIGN}]*[\d.,'\s]*\d[.,]?(?:e[-+]?\d+)?[-)\"]*(?:\s*[km]?wh?)?|[-+]?inf(?:inity)?", re.IGNORECASE
 )
@@ -45,7 +43,7 @@ def find_columns(tables: Sequence[Table], sample: pl.DataFrame, layout: Layout, 
         given = layout.named(name, table.names, table.name)
         return tuple(found if given is None else given)
 
-    examined = free[:_EXAMINED_COLUMNS] + free[_EXAMINED_COLUMNS:][-2:]
+    examined = free[:EXAMINED_COLUMNS] + free[EXAMINED_COLUMNS:][-2:]
     likely = meter_columns(examined, sample, timing)
     if not (slots or "value" in layout.columns or any(map(names_a_value, examined))):
         # With no column of readings, this is a wide table, in which `house` is one of the meters.
@@ -85,7 +83,7 @@ def holds_numbers(cells: pl.Series) -> bool:
 
 
 def find_decimal(table: Table, sample: pl.DataFrame, names: Sequence[str]) -> str | None:
-    text = [sample[name] for name in names[:_EXAMINED_COLUMNS] if sample[name].dtype == pl.String]
+    text = [sample[name] for name in names[:EXAMINED_COLUMNS] if sample[name].dtype == pl.String]
     return decimal_mark(pl.concat(text), table.semicolons, table.name) if text else None
 
 

@@ -86,7 +86,8 @@ def matching(pattern: str, names: Sequence[str]) -> list[str]:
         return [pattern]
     if "*" in pattern or "?" in pattern:
         return [name for name in names if fnmatchcase(name.lower(), pattern.lower())]
-    spelt = [name for name in names if words.plain(name) == words.plain(pattern)]
+    wanted = words.plain(pattern)
+    spelt = [name for name in names if words.plain(name) == wanted]
     return spelt or ([*names[int(pattern) - 1 : int(pattern)]] if pattern.isdecimal() else [])
 
 

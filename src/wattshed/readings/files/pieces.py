@@ -17,7 +17,7 @@ class Piece(Protocol):
 
     @property
     def source(self) -> int:
-        """Which of the plan's `source_names` it comes from. In a conflict, the higher wins."""
+        """Which of the plan's `source_names` it starts with. In a conflict, the higher wins."""
 
     @property
     def rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +13,11 @@ from wattshed.readings.files import words
 from wattshed.readings.files.cells import Cells, any_present, read_cells, tidy_ids, wanted_types, without_skipped_hour
 from wattshed.readings.files.layouts import Layout
 from wattshed.readings.files.roles import Columns
-from wattshed.readings.files.tables import Chunk, Table, as_written, factorise
+from wattshed.readings.files.tables import Chunk, Table, as_written, factorise, joined
 from wattshed.readings.files.timing import SLOT
 from wattshed.readings.raw import Kind
 
-_VALUE, _METER, _SECTION = "\0value", "\0meter", "\0section"
+_VALUE, _METER, _SOURCE, _SECTION = "\0value", "\0meter", "\0source", "\0section"
 _USUAL_SECONDS = (300, 600, 900, 1800, 3600, 86400)
 
 
@@ -33,6 +33,20 @@ def kind_of(layout: Layout) -> Kind:
 
 
 @dataclass(frozen=True)
+class Part:
+    """All or part of one source's table."""
+
+    source: int
+    table: Table
+    meter_id: str | None
+    """For a table that has no column for it."""
+
+    def labelled(self, chunk: Chunk) -> Chunk:
+        labels = pl.lit(self.source, pl.UInt32).alias(_SOURCE), pl.lit(self.meter_id, pl.String).alias(_METER)
+        return replace(chunk, frame=chunk.frame.with_columns(labels))
+
+
+@dataclass(frozen=True)
 class TableReader:
     columns: Columns
     layout: Layout
@@ -45,20 +59,26 @@ class TableReader:
     def readings_per_row(self) -> int:
         return len(self.columns.drawn) if self.columns.wide or self.columns.slots else 1
 
-    def batches(self, table: Table, meter_id: str | None, rows: int) -> Iterator[pl.DataFrame]:
-        columns = self.columns
-        wanted = wanted_types(table, columns.timing, columns.values, columns.labels, columns.decimal)
-        for chunk in table.chunks(max(1, rows // self.readings_per_row), wanted):
-            yield from self.read(chunk, meter_id)
+    def batches(self, parts: Sequence[Part], rows: int) -> Iterator[pl.DataFrame]:
+        """Several parts are read as one chunk, since interpreting a chunk has a fixed cost. They must be small."""
+        columns, first, rows = self.columns, parts[0], max(1, rows // self.readings_per_row)
+        wanted = wanted_types(first.table, columns.timing, columns.values, columns.labels, columns.decimal)
+        if len(parts) == 1:
+            chunks: Iterable[Chunk] = map(first.labelled, first.table.chunks(rows, wanted))
+        else:
+            wanted = first.table.as_text(list(wanted))
+            chunks = [joined([part.labelled(chunk) for part in parts for chunk in part.table.chunks(rows, wanted)])]
+        for chunk in chunks:
+            yield from self.read(chunk)
 
-    def read(self, chunk: Chunk, meter_id: str | None) -> Iterator[pl.DataFrame]:
-        """In the columns that `RawRows.from_frame` takes."""
+    def read(self, chunk: Chunk) -> Iterator[pl.DataFrame]:
+        """From a chunk that `Part.labelled` gave, to the columns that `RawRows.from_frame` takes."""
         if chunk.frame.is_empty():
             return
         chunk, columns = _lengthened(chunk, self.columns)
         cells = read_cells(chunk, columns.timing, columns.values, columns.decimal)
         rows = cells.times.drop("end", strict=False).with_columns(
-            meter_id=self._meter_ids(chunk, columns, cells, meter_id)
+            meter_id=self._meter_ids(chunk, columns, cells), source=chunk.frame[_SOURCE]
         )
         labels = [chunk.frame[name] for name in (*columns.channels, columns.unit) if name]
         if (sections := _sections(chunk, columns, cells)) is not None:
@@ -68,7 +88,7 @@ class TableReader:
         rows = rows.with_columns(**self._lengths(chunk, columns, rows), **self._estimated(chunk, columns))
         if "skipped" in rows:
             nonzero = cells.numbers.select(pl.any_horizontal(pl.all().fill_nan(0).fill_null(0) != 0)).to_series()
-            keys = [name for name in ("meter_id", "channel", "flow") if name in rows]
+            keys = [name for name in ("meter_id", "source", "channel", "flow") if name in rows]
             rows = without_skipped_hour(chunk, rows, columns.timing, nonzero, keys)
         # Registers are told apart until they have been turned into energy, as each may fail or restart alone.
         apart = self.layout.cumulative and len(columns.values) > 1
@@ -83,11 +103,9 @@ class TableReader:
             usable = ["timestamp", "meter_id"]
             yield batch.drop_nulls(usable) if any(batch[name].has_nulls() for name in usable) else batch
 
-    def _meter_ids(self, chunk: Chunk, columns: Columns, cells: Cells, meter_id: str | None) -> pl.Series | pl.Expr:
-        if not columns.meter:
-            return pl.lit(meter_id, pl.String)
-        ids = chunk.frame[columns.meter]
-        if columns.meter != _METER and (chunk.may_quote or ids.dtype != pl.String):
+    def _meter_ids(self, chunk: Chunk, columns: Columns, cells: Cells) -> pl.Series:
+        ids = chunk.frame[columns.meter or _METER]
+        if columns.meter and (chunk.may_quote or ids.dtype != pl.String):
             distinct, codes = factorise(ids.to_frame())
             ids = tidy_ids(distinct.to_series(), chunk.may_quote)[codes]
         if ids.has_nulls():
@@ -107,7 +125,8 @@ class TableReader:
             stated = row.pop(columns.unit or "", "").strip()
             label = " ".join(row.values())
             flow = "other" if words.flow_of(stated) == "other" else words.flow_of(label)
-            flow = {"net": "other" if self.has_parts else "import"}.get(flow, flow)  # type: ignore[assignment]
+            if flow == "net":
+                flow = "other" if self.has_parts else "import"
             unit = self.layout.unit or words.unit_in(stated) or words.unit_in(label)
             unit = unit or (None if words.plain(stated) else next(iter(columns.units.values()), None))
             channel = code_of(words.without(words.plain(label), *words.UNITS.values())) if columns.channels else 0
@@ -232,14 +251,13 @@ def _lengthened(chunk: Chunk, columns: Columns) -> tuple[Chunk, Columns]:
         values, key = values[column * len(frame) + row], pl.Series(SLOT, list(columns.slots.times.values()))
     else:
         key = tidy_ids(pl.Series(_METER, [words.without_unit(as_written(name)) for name in names]), chunk.may_quote)
-    long = frame.drop(pl.selectors.by_name(names))[row].hstack([values, key[column]])
+    long = frame.drop(pl.selectors.by_name(names))[row].with_columns(values, key[column])
 
     def where(index: int) -> str:
         return f"{chunk.where(int(row[index]))}, column {names[column[index]]!r}"
 
     units = {_VALUE: columns.units[names[0]]} if columns.units else {}
-    meter = _METER if columns.wide else columns.meter
-    return replace(chunk, frame=long, where=where), replace(columns, drawn=(_VALUE,), meter=meter, units=units)
+    return replace(chunk, frame=long, where=where), replace(columns, drawn=(_VALUE,), units=units)
 
 
 def _sections(chunk: Chunk, columns: Columns, cells: Cells) -> pl.Series | None:
@@ -261,4 +279,4 @@ def _sections(chunk: Chunk, columns: Columns, cells: Cells) -> pl.Series | None:
             f"{chunk.where(headers.index_of(switching[0]) or 0)}: a different header follows the first, in a file too "
             "large for that. Split the file at this line."
         )
-    return headers.forward_fill().fill_null(first)
+    return chunk.frame.select(pl.lit(headers).forward_fill().over(_SOURCE).fill_null(first)).to_series()

@@ -28,6 +28,12 @@ class Columns:
     decimal: str | None = None
 
     @property
+    def shape(self) -> str:
+        if self.slots:
+            return "a day per row" if self.timing.date else "a meter per row"
+        return "wide" if self.wide else "long"
+
+    @property
     def values(self) -> tuple[str, ...]:
         return self.drawn + self.exported
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 
@@ -41,6 +42,7 @@ _MOST_OFFSETS, _LARGEST_OFFSET_S = 100, 14 * 3600
 _EPOCH_SECONDS = (1e8, 2**32)
 
 
+@lru_cache(maxsize=4096)
 def looks_dated(cell: str) -> bool:
     text = " ".join(cell.lower().split())
     return bool(_DATED.match(ranged[1] if (ranged := re.match(_RANGE, text)) and ranged[1] else text))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
 from wattshed.readings.files.pieces import PIECE_ROWS, Understanding, Understood
-from wattshed.readings.files.reader import TableReader
+from wattshed.readings.files.reader import Part, TableReader
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Chunk, Table
 from wattshed.readings.files.timing import Timing
@@ -23,21 +24,39 @@ from wattshed.readings.registers import looks_cumulative
 
 _MOST_TABLES_SAMPLED = 12
 _FIRST_ROWS = 20
+_SHARED_PIECE_CELLS = 1_500_000
 
 
 @dataclass(frozen=True)
 class TablePiece:
-    source: int
-    table: Table
+    parts: list[Part]
     reader: TableReader
-    meter_id: str | None
+
+    @property
+    def source(self) -> int:
+        return self.parts[0].source
 
     @property
     def rows(self) -> int:
-        return self.table.rows * self.reader.readings_per_row
+        return sum(part.table.rows for part in self.parts) * self.reader.readings_per_row
 
     def batches(self, rows: int) -> Iterator[pl.DataFrame]:
-        return self.reader.batches(self.table, self.meter_id, rows)
+        return self.reader.batches(self.parts, rows)
+
+
+def _pieces(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapping[int, str]) -> list[TablePiece]:
+    """Large tables are split, and small neighbours share a piece."""
+    pieces, room_cells = list[TablePiece](), -1
+    for source, table in tables.items():
+        cells = table.rows * len(table.names)
+        if cells <= room_cells and table.size_is_known and pieces[-1].parts[-1].source == source - 1:
+            pieces[-1].parts.append(Part(source, table, meter_ids.get(source)))
+            room_cells -= cells + 1
+        else:
+            parts = table.split(max(1, PIECE_ROWS // reader.readings_per_row))
+            pieces += [TablePiece([Part(source, part, meter_ids.get(source))], reader) for part in parts]
+            room_cells = _SHARED_PIECE_CELLS - cells if len(parts) == 1 and table.size_is_known else -1
+    return pieces
 
 
 def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableReader:
@@ -56,13 +75,13 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
     if flows == {"other"} and len(sample) >= table.rows // 2:
         raise NotReadingsError(f"{table.name} holds only {listed(labels)}, not active energy or power.", labels[0])
     reader = TableReader(columns, layout, facts.exported, has_parts="import" in flows)
-    if layout.cumulative is None and _holds_registers(reader, sample, labels):
+    if layout.cumulative is None and _holds_registers(reader, table, labels):
         log.info("%s: the values only rise, so they are read as a running register.", table.name)
         reader = replace(reader, layout=replace(layout, cumulative=True))
     return reader
 
 
-def _holds_registers(reader: TableReader, sample: pl.DataFrame, labels: Sequence[str]) -> bool:
+def _holds_registers(reader: TableReader, table: Table, labels: Sequence[str]) -> bool:
     columns = reader.columns
     if any(unit.power for unit in columns.units.values()):
         return False
@@ -71,7 +90,7 @@ def _holds_registers(reader: TableReader, sample: pl.DataFrame, labels: Sequence
     )
     # A fault in the sample is reported when the file is read, with its line.
     with suppress(InputError):
-        for batch in reader.read(Chunk(sample, str, whole=True), ""):
+        for batch in reader.read(Part(0, table, "").labelled(Chunk(table.sample, str, whole=True))):
             keys = [name for name in ("meter_id", "channel") if name in batch]
             value = next(name for name in ("kwh", "export_kwh") if name in batch)
             rows = batch.filter(pl.col(value).is_not_nan()).sort(*keys, "timestamp")
@@ -82,11 +101,6 @@ def _holds_registers(reader: TableReader, sample: pl.DataFrame, labels: Sequence
 
 def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapping[int, str]) -> Understood:
     """`tables` and `meter_ids` are by source."""
-    pieces = [
-        TablePiece(source, part, reader, meter_ids.get(source))
-        for source, table in tables.items()
-        for part in table.split(max(1, PIECE_ROWS // reader.readings_per_row))
-    ]
     all_tables, columns = list(tables.values()), reader.columns
     if columns.left_out:
         log.info("%s: left out %s, as not meters.", all_tables[0].name, listed(columns.left_out, 6))
@@ -96,19 +110,10 @@ def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapp
     units = {unit.symbol for unit in columns.units.values()}
     unit = " and ".join(sorted(units)) if units and not columns.unit else "as each row says"
     unit += " (assumed)" * columns.unit_assumed + ", as a running register" * bool(reader.layout.cumulative)
-    shape = (
-        "wide"
-        if columns.wide
-        else "long"
-        if not columns.slots
-        else "a day per row"
-        if columns.timing.date
-        else "a meter per row"
-    )
     ends = columns.timing.marks_end or (columns.slots and columns.slots.named_by_end)
     understanding = Understanding(
         [table.name for table in all_tables],
-        f"{all_tables[0].format}, {shape}",
+        f"{all_tables[0].format}, {columns.shape}",
         _roles(columns),
         unit,
         "instant" if reader.layout.cumulative else "end" if ends else "start",
@@ -117,7 +122,9 @@ def understood(tables: Mapping[int, Table], reader: TableReader, meter_ids: Mapp
         reader.layout.name,
     )
     zone = reader.layout.tz or named_zone(all_tables[0], columns.timing) or reader.layout.stamp_tz
-    return Understood(understanding, pieces, zone, lambda: sample_offsets(all_tables, columns.timing))
+    return Understood(
+        understanding, _pieces(tables, reader, meter_ids), zone, partial(sample_offsets, all_tables, columns.timing)
+    )
 
 
 def _roles(columns: Columns) -> dict[str, str]:

@@ -3,12 +3,13 @@
 import io
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import polars as pl
@@ -34,6 +35,17 @@ class Chunk:
     """Whether any cell may be quoted against spreadsheets, as in `="007"`."""
 
 
+def joined(chunks: Sequence[Chunk]) -> Chunk:
+    firsts = list(accumulate((len(chunk.frame) for chunk in chunks), initial=0))
+
+    def where(row: int) -> str:
+        index = bisect_right(firsts, row) - 1
+        return chunks[index].where(row - firsts[index])
+
+    frame = pl.concat([chunk.frame for chunk in chunks], rechunk=True)
+    return Chunk(frame, where, all(chunk.whole for chunk in chunks), any(chunk.may_quote for chunk in chunks))
+
+
 @dataclass(frozen=True)
 class Table(ABC):
     """It pickles, and a part of it can be read without the rest."""
@@ -45,6 +57,11 @@ class Table(ABC):
     format: str
     rows: int
     """An estimate, for text."""
+
+    @property
+    def size_is_known(self) -> bool:
+        """Whether `rows` is near enough to plan memory by."""
+        return True
 
     @property
     def semicolons(self) -> bool:

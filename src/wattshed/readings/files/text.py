@@ -28,7 +28,7 @@ _LEAST_HEAD_LINES = 6
 # The allocator reuses blocks of this size; larger ones come fresh from the system, which is several times slower.
 _MOST_BLOCK_BYTES = 12 * 10**6
 _SAMPLE_BYTES, _SAMPLE_RUNS = 512 * 1024, 16
-_SEPARATORS = "\t;|, "
+_SEPARATORS = "\t;|,"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 
 
@@ -96,14 +96,15 @@ class Text:
 
 def _separator(lines: Sequence[str]) -> str:
     """The one that cuts the most lines into the same number of cells. Commas come late, as they also mark decimals."""
-    unquoted = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines]
+    unquoted = [(re.sub(r'"[^"]*"', "", line) if '"' in line else line).strip(" \r\n") for line in lines]
+    present = [separator for separator in _SEPARATORS if separator in "".join(unquoted)]
 
     def agreeing(separator: str) -> int:
         return max(Counter(filter(None, (line.count(separator) for line in unquoted))).values(), default=0)
 
-    best = max(_SEPARATORS[:-1], key=agreeing)
-    numbers_only = re.fullmatch(r"[-\d.]+(?: [-\d.]+)+", unquoted[len(unquoted) // 2])
-    return best if agreeing(best) else " " if numbers_only else ","
+    if present:
+        return max(present, key=agreeing)
+    return " " if re.fullmatch(r"[-\d.]+(?: [-\d.]+)+", unquoted[len(unquoted) // 2]) else ","
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ class TextTable(Table):
     first_byte: int
     end_byte: int | None
     """It holds the lines that start from `first_byte` and before this."""
+
+    @property
+    def size_is_known(self) -> bool:
+        return not self.text.blob.gzipped
 
     @property
     def semicolons(self) -> bool:

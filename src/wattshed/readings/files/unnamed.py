@@ -7,7 +7,7 @@ from pathlib import PurePath
 import polars as pl
 
 from wattshed.core.progress import log
-from wattshed.readings.files.reader import TableReader
+from wattshed.readings.files.reader import Part, TableReader
 from wattshed.readings.files.tables import Table
 
 ONLY_METER = "1"
@@ -40,7 +40,7 @@ def unnamed_meter_ids(unnamed: Mapping[int, tuple[Table, TableReader]]) -> dict[
 def _disagree(unnamed: Mapping[int, tuple[Table, TableReader]]) -> bool:
     actual = []
     for table, reader in islice(unnamed.values(), _MOST_FILES_COMPARED):
-        for batch in islice(reader.batches(table, "", _ROWS_COMPARED), 1):
+        for batch in islice(reader.batches([Part(0, table, "")], _ROWS_COMPARED), 1):
             if "kwh" in batch:
                 measured = batch.filter(~pl.col("estimated").fill_null(False)) if "estimated" in batch else batch
                 stamps = pl.col("timestamp").dt.epoch("s")

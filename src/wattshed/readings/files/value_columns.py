@@ -16,6 +16,8 @@ from wattshed.readings.files.numbers import is_blank
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Table, as_written
 
+# In a wider table, only the first columns are examined; the rest can only be meters or times of day.
+EXAMINED_COLUMNS = 60
 # Nobody uses this many kWh in an interval without any fraction; it is more likely Wh.
 _SUSPECT_WHOLE_KWH = 20
 _MANY_COLUMNS = 8
@@ -35,12 +37,13 @@ def with_values(columns: Columns, numeric: list[str], table: Table, sample: pl.D
     drawn = layout.named("mains", table.names, table.name) or drawn
     if drawn or exported:
         return replace(columns, drawn=tuple(drawn or _drawn_among(numeric, sample)), exported=tuple(exported or ()))
-    drawn = _drawn_among(numeric, sample)
-    exported = _parts_or_whole([name for name in numeric if _flow(name) == "export"], sample)
-    others = [name for name in numeric if name not in drawn + exported and _may_be_meter(name)]
+    examined = numeric[:EXAMINED_COLUMNS]
+    drawn = _drawn_among(examined, sample)
+    exported = _parts_or_whole([name for name in examined if _flow(name) == "export"], sample)
+    others = [name for name in examined if name not in drawn + exported and _may_be_meter(name)]
     if not columns.meter and _are_meters(others, drawn + exported, drawn):
         meters = [name for name in numeric if _may_be_meter(name)]
-        left_out = [name for name in numeric if not _may_be_meter(name) and as_written(name)]
+        left_out = sorted(filter(as_written, {*numeric} - {*meters}))
         return replace(columns, drawn=tuple(meters), wide=True, left_out=tuple(left_out))
     if not drawn and len(spoken_of := [name for name in numeric if _flow(name) == "import"]) == 1:
         drawn = spoken_of

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Literal
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**17)
 def plain(text: str) -> str:
     """Lower-case words without accents or punctuation: `MeterId` and `Meter-ID ` both give `meter id`."""
-    letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", letters).lower()))
 
 
@@ -66,7 +66,8 @@ HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:ending|beginning|sta
 ZONE_NAME = re.compile(r"(?:(?:utc|gmt|tz|time ?zone) )?offset|tz|time ?zone")
 CHANNEL_NAME = re.compile(
     r"(?:meter |energy |nmi )?(?:channel|register|registre|direction|suffix|flow|flow direction|obis|phase)"
-    r"(?: id| code| number| name| type)?|consumption category|con gen|rate type description|grandeur (?:metier|physique)"
+    r"(?: id| code| number| name| type)?|consumption category|con gen"
+    r"|rate type description|grandeur (?:metier|physique)"
 )
 KIND_NAME = re.compile(
     r"(?:(?:read|reading|service|energy|usage|data|measurement|fuel) )?type(?: of readings)?"
@@ -103,7 +104,8 @@ MAINS = _any(r"mains\d?|aggregate|whole (?:house|home)")
 LIKELY_MAINS = _any(r"main|grid|total|net|house|home|site|meter|supply|netz|global active|use")
 LEG = _any(r"(?:phase|leg|line) ?[abc123]|l[123]")
 TARIFF = _any(
-    r"(?:t|tariff?|rate|tier|register|channel|element) ?\d|(?:on|off|mid|super off)? ?peak|shoulder|day|night|dag|nacht|dal|normaal"
+    r"(?:t|tariff?|rate|tier|register|channel|element) ?\d|(?:on|off|mid|super off)? ?peak"
+    r"|shoulder|day|night|dag|nacht|dal|normaal"
     r"|h[cpt]|nt|high|low|controlled|general|[eb]\d|[12] 8 \d"
 )
 FILLER = _any(
@@ -176,8 +178,8 @@ def is_not_load(name: str) -> bool:
     if is_code(name):
         return False
     others = (NOT_LOAD, REACTIVE, TEMPERATURE, *_COMMODITIES.values())
-    rest = without(residue(name), *others, LEG, MAINS, LIKELY_MAINS, _QUALIFIER)
-    return not rest and any(pattern.search(plain(name)) for pattern in others)
+    spoken_of = any(pattern.search(plain(name)) for pattern in others)
+    return spoken_of and not without(residue(name), *others, LEG, MAINS, LIKELY_MAINS, _QUALIFIER)
 
 
 def is_supply(name: str) -> bool:
