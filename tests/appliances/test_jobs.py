@@ -20,7 +20,7 @@ FORMAT_1_MODEL = Path(__file__).with_name("format_1.model")
 
 
 def error_of(model, home):
-    return score(disaggregate(home["timestamp", "mains"], model=model).appliances, home).overall.errors.normalised_error
+    return score(disaggregate(home["timestamp", "mains"], model=model), home).overall.errors.normalised_error
 
 
 def test_the_commands_learn_split_and_score(command, training, later, tmp_path):
@@ -107,7 +107,7 @@ def test_each_part_can_be_swapped(training, later, tmp_path):
         estimator=noting("J", lambda batch: -np.maximum(batch.expected[:, 0] - batch.observed[0], 0) / 100),
     )
     learned = learn(training.drop("dishwasher"), plugins=plugins)
-    assert error_of(learned.model, later[:2880]) < 0.4
+    assert error_of(learned, later[:2880]) < 0.4
     assert used == {"detector", "features", "C", "J"}
     with pytest.raises(InputError, match="plug-ins"):
         learned.save(tmp_path / "m")

@@ -90,7 +90,7 @@ def test_the_paper_preset_is_algorithm_4(seed, sizes, width):
 
 def test_a_python_estimator_is_asked_once_an_event_and_matches_the_compiled_one():
     model, _, observed = problem(1, [3, 2, 3])
-    asked = []
+    observed[7], asked = np.nan, []
 
     def estimator(batch):
         asked.append(batch.event)
@@ -98,7 +98,7 @@ def test_a_python_estimator_is_asked_once_an_event_and_matches_the_compiled_one(
         return laplace(batch.observed - batch.expected).sum(1)
 
     states = FactorialHMM(**model, noise_std=NOISE, estimator=estimator).decode(observed)
-    assert asked == list(range(len(observed)))
+    assert asked == [event for event in range(len(observed)) if event != 7]
     assert (states == viterbi(model, observed, laplace)).all()
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from wattshed.appliances.model import ApplianceModel
-from wattshed.appliances.series import Mains, has_reactive, mains_blocks
+from wattshed.appliances.series import Mains, as_given, has_reactive, mains_blocks
 from wattshed.appliances.tables import Ledger, SwitchLog, watts_table
 from wattshed.appliances.tracking import Decided, Tracker
 from wattshed.appliances.watts import split_readings
@@ -48,12 +48,12 @@ class Account:
 def account_for(home: Home, model: ApplianceModel) -> Account:
     blocks = mains_blocks(home)
     if (first := next(blocks, None)) is None:
-        raise InputError(f"{home.name} has no mains readings. Give a table of timestamp and mains, in watts.")
+        raise InputError(f"{as_given(home)} has no mains readings. Give a table of timestamp and mains, in watts.")
     step_s = Mains.of(first).step_s
-    model.design.require_fit(home.name, step_s, has_reactive(first))
+    model.design.require_fit(as_given(home), step_s, has_reactive(first))
     scratch, switches, ledger = Scratch(_MEMORY_BYTES), SwitchLog(model.names), Ledger(step_s or model.design.step_s)
     events, kept = [], []
-    for decided in _decode(home.name, chain([first], blocks), model):
+    for decided in _decode(as_given(home), chain([first], blocks), model):
         events.append(switches(decided))
         ledger.add(decided)
         parts = decided.mains.time_s, decided.mains.power_w, decided.spans.readings, decided.span_watts.ravel()

@@ -6,14 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from wattshed.appliances.model import ApplianceModel
 from wattshed.appliances.series import LATEST_TIME_S, Mains, rows, usual_step_s
-from wattshed.appliances.storage import load_model
+from wattshed.appliances.storage import ModelSource, load_model
 from wattshed.appliances.tables import EVENTS_SCHEMA, SwitchLog, watts_schema, watts_table
 from wattshed.appliances.tracking import Decided, Tracker
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
-from wattshed.core.output import PathLike
 
 _READINGS_THAT_SHOW_A_RATE = 30
 
@@ -31,7 +29,7 @@ class LiveDisaggregator:
     A reading is answered at the latest by the push that brings one stamped more than `lag_s` after it.
     """
 
-    def __init__(self, model: ApplianceModel | PathLike, name: str = "The live feed") -> None:
+    def __init__(self, model: ModelSource, name: str = "The live feed") -> None:
         self.model, self._name = load_model(model), name
         self.lag_s = self.model.design.lookahead_s
         self._tracker: Tracker | None = Tracker(self.model)

@@ -23,14 +23,15 @@ SLOWEST_STEP_S = 120.0
 DEFAULT_LOOKAHEAD_S = 3 * 3600.0
 _FEATURES_SHARE_OF_LAG = 2 / 3
 _LONGEST_SPAN_S = 300.0
-_RATE_TOLERANCE = 2.1
+# At twice or half the model's interval, the error about doubles.
+_RATE_TOLERANCE = 1.6
 
 # The parts of a path's score see the same mains, and neighbouring events share their context, so that at full weight
 # they would count evidence many times over. A wrong level persists longest, and weighs least.
 _DIRECTION_WEIGHT, _STATE_WEIGHT, _STEP_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.3, 0.3, 0.12
 # A state's rarity is paid for once, on entering it, while dividing by it would reward every event spent there.
 _STATE_PRIOR_POWER = 0.5
-_RUNS_FOR_HALF_TRUST = 12
+_RUNS_FOR_HALF_TRUST = 12  # see `ApplianceModel.scores`
 _LEVEL_NOISE_W, _STEP_NOISE_W = 20.0, 10.0
 _UNMODELLED_LEVEL_SHARE, _UNMODELLED_STEP_SHARE = 0.99, 0.7
 _BEAM_WIDTH, _MOST_CHANGES, _MARGIN = 32, 3, 10.0
@@ -96,12 +97,12 @@ class Design:
         if step_s and not self.suits(step_s):
             raise InputError(
                 f"{name} has a reading every {step_s:g} s, but the model was learned at {self.step_s:g} s, and "
-                f"switching looks different at the two rates. Learn a model from readings at the rate of {name}"
+                f"switching looks different at the two rates. Learn a model from readings at this rate"
                 + (f" (learn --step {step_s:g}s)." if self.step_s < step_s <= SLOWEST_STEP_S else ".")
             )
         if self.reactive and not has_reactive:
             raise InputError(
-                f"{name} has no mains_reactive, which the model was learned with. Add it, or learn without it."
+                f"{name} has no mains_reactive, which the model needs. Add it, or learn from a file that lacks it."
             )
 
 
@@ -128,7 +129,7 @@ class Appliance:
     state_head: Head | None = None
     refiner: Forest | None = None
     confidence: float | None = None
-    """From 0 to 1, for an appliance that was discovered rather than sub-metered."""
+    """In its name, from 0 to 1, where that was guessed rather than read from a sub-meter."""
     description: str = ""
     """Shown beside the name in the report."""
 

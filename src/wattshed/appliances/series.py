@@ -54,17 +54,17 @@ class Recording:
     has_reactive: bool = False
 
     @classmethod
-    def of(cls, home: Home, submeters: bool = True) -> "Recording":
-        whole = (home.table if submeters else _without_submeters(home)).collect()
+    def of(cls, home: Home) -> "Recording":
+        whole = home.table.collect()
         table = whole.filter(_HAS_MAINS)
         if len(table) < 2:
-            raise InputError(f"{home.name} has fewer than two mains readings. Give a longer recording.")
+            raise InputError(f"{as_given(home)} has fewer than two mains readings. Give a longer recording.")
         mains, time_s = Mains.of(table), Mains.of(whole).time_s
         watts = {
             name: _held(time_s, whole[name].cast(pl.Float32).to_numpy(), mains.time_s)
             for name in appliance_columns(whole.columns)
         }
-        return cls(home.name, mains, watts, has_reactive(table))
+        return cls(as_given(home), mains, watts, has_reactive(table))
 
     def averaged(self, step_s: float) -> "Recording":
         """Means over intervals of `step_s`, as a slower meter would report them."""
@@ -85,8 +85,13 @@ def usual_step_s(time_s: Floats) -> float:
 
 def mains_blocks(home: Home) -> Iterator[pl.DataFrame]:
     """The mains readings in blocks, so that years of them never sit in memory."""
-    table = _without_submeters(home).filter(_HAS_MAINS)
+    table = home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False)).filter(_HAS_MAINS)
     return (block for block in table.collect_batches(chunk_size=_BLOCK_ROWS, maintain_order=True) if len(block))
+
+
+def as_given(home: Home) -> str:
+    """What a message calls a home: its file, if it is one."""
+    return str(home.inputs[0]) if len(home.inputs) == 1 else home.name
 
 
 def appliance_columns(columns: Iterable[str]) -> list[str]:
@@ -104,10 +109,6 @@ def rows(columns: Columns, which: Any) -> Columns:
 
 def joined(*parts: Columns) -> Columns:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _without_submeters(home: Home) -> pl.LazyFrame:
-    return home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False))
 
 
 def _held(time_s: Floats, watts: Floats, at_s: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -21,6 +21,17 @@ MODEL_FILE = "appliances.model"
 _KIND = "appliances"
 _NOTES = ("name", "runs", "confidence", "description")
 _TABLES = ("power_w", "power_std_w", "range_w", "occupancy", "transitions", "hazards", "step_w", "step_std_w")
+
+
+@runtime_checkable
+class HasModel(Protocol):
+    """The result of `learn` or of `disaggregate`."""
+
+    @property
+    def model(self) -> ApplianceModel: ...
+
+
+ModelSource = ApplianceModel | HasModel | PathLike
 
 
 def write_appliance_model(model: ApplianceModel, path: Path) -> None:
@@ -41,9 +52,11 @@ def write_appliance_model(model: ApplianceModel, path: Path) -> None:
     write_model(path, _KIND, settings, arrays)
 
 
-def load_model(source: ApplianceModel | PathLike) -> ApplianceModel:
+def load_model(source: ModelSource) -> ApplianceModel:
     if isinstance(source, ApplianceModel):
         return source
+    if isinstance(source, HasModel):
+        return source.model
     with open_model(source, _KIND) as stored:
         design = Design(**stored.settings["design"])
         appliances = tuple(

@@ -96,7 +96,7 @@ def disaggregate(out: str, format: str, **arguments: Any) -> None:
         deliver(disaggregate(**arguments), out, format)
     elif arguments["model"] is None or len(arguments["sources"]) > 1:
         raise click.UsageError("Standard input needs --model, and cannot be mixed with files.")
-    elif unusable := _options_given() - {"--model", "--tz", "--quiet"}:
+    elif unusable := _options_given() - {"--model", "--tz", "--seed", "--quiet"}:
         raise click.UsageError(
             f"{min(unusable)} does not apply to standard input, whose results go to standard output."
         )

@@ -92,7 +92,7 @@ class Batch:
 
     event: int
     observed: Floats
-    """(channels,), NaN where missing."""
+    """(channels,), NaN where missing. The estimator is not asked where all are."""
     expected: Floats
     """(candidates, channels): the sum of the chains' means."""
     states: Ints

@@ -125,6 +125,8 @@ class Search:
     def _ask(
         self, estimator: Callable[[Batch], ArrayLike], observed: Floats, moments: Floats, states: Ints, previous: Ints
     ) -> Floats:
+        if np.isnan(observed).all():
+            return np.zeros(len(states))
         event = self._settled + self.unsettled
         batch = Batch(event, observed, moments[:, : len(observed)], states.astype(int), previous.astype(int))
         scores = np.asarray(estimator(batch), float)

@@ -1,5 +1,6 @@
 """`disaggregate`: a home's mains, split by appliance."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +16,10 @@ from wattshed.appliances.accounts import Account, account_for
 from wattshed.appliances.feed import arrivals
 from wattshed.appliances.live import LiveDisaggregator, Update
 from wattshed.appliances.model import ApplianceModel
-from wattshed.appliances.storage import MODEL_FILE, load_model, write_appliance_model
+from wattshed.appliances.storage import MODEL_FILE, ModelSource, load_model, write_appliance_model
 from wattshed.appliances.tables import energy_by_day, watts_schema
 from wattshed.core.errors import InputError
-from wattshed.core.output import OutputFolder, PathLike
+from wattshed.core.output import OutputFolder
 from wattshed.core.progress import log
 from wattshed.core.times import zone_name
 from wattshed.jobs.result import Result
@@ -71,7 +72,7 @@ class Disaggregation(Result):
 
 @overload
 def disaggregate(
-    sources: Sources, *, model: ApplianceModel | PathLike, seed: int = 0, **options: Unpack[ReadOptions]
+    sources: Sources, *, model: ModelSource, seed: int = 0, **options: Unpack[ReadOptions]
 ) -> Disaggregation: ...
 
 
@@ -90,7 +91,7 @@ def disaggregate(
 def disaggregate(
     sources: Sources,
     *,
-    model: ApplianceModel | PathLike | None = None,
+    model: ModelSource | None = None,
     weather: Sources | None = None,
     segments: Sources | None = None,
     seed: int = 0,
@@ -115,7 +116,7 @@ def disaggregate(
         found = discover(sample_of(home), seed=seed)
         return Disaggregation(account_for(home, found), discovered=True, inputs=home.inputs)
     known, home = load_model(model), _read_for_model(sources, options)
-    model_file = () if isinstance(model, ApplianceModel) else (Path(model),)
+    model_file = (Path(model),) if isinstance(model, str | os.PathLike) else ()
     return Disaggregation(account_for(home, known), inputs=home.inputs + model_file)
 
 
@@ -129,9 +130,7 @@ def _read_for_model(sources: Sources, options: ReadOptions) -> Home:
         raise InputError(f"{error} {hint}") from error
 
 
-def disaggregate_lines(
-    stream: BufferedIOBase, model: ApplianceModel | PathLike, tz: str | None = None
-) -> Iterator[str]:
+def disaggregate_lines(stream: BufferedIOBase, model: ModelSource, tz: str | None = None) -> Iterator[str]:
     """Rows of the `appliances` table as JSON lines, as soon as each is decided, for readings that come as lines."""
     tz = tz and zone_name(tz)
     live = LiveDisaggregator(model, "Standard input")

@@ -9,7 +9,7 @@ from typing import Unpack, get_args
 from wattshed.appliances.learning import learn_model
 from wattshed.appliances.model import DEFAULT_LOOKAHEAD_S, SLOWEST_STEP_S, ApplianceModel, Design, Plugins
 from wattshed.appliances.series import Recording
-from wattshed.appliances.storage import MODEL_FILE, load_model, write_appliance_model
+from wattshed.appliances.storage import MODEL_FILE, ModelSource, load_model, write_appliance_model
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder, PathLike, staged_file
 from wattshed.core.progress import log
@@ -76,14 +76,13 @@ def learn(
         preset=preset,
         plugins=plugins or Plugins(),
     )
-    model = learn_model(
-        [r if design.suits(r.mains.step_s) and step is None else r.averaged(step_s) for r in recordings], design, seed
-    )
-    _report_doubts(model)
+    recordings = [r if step is None and design.suits(r.mains.step_s) else r.averaged(step_s) for r in recordings]
+    model = learn_model(recordings, design, seed)
+    _report_doubts(model, ", ".join(recording.name for recording in recordings))
     return Learned(model, inputs=tuple(path for home in read for path in home.inputs))
 
 
-def rename(model: ApplianceModel | PathLike, names: Mapping[str, str]) -> Learned:
+def rename(model: ModelSource, names: Mapping[str, str]) -> Learned:
     """A model with some of its appliances renamed, from old name to new."""
     return Learned(load_model(model).renamed(names))
 
@@ -107,11 +106,7 @@ def _common_step_s(recordings: list[Recording], wanted_s: float | None) -> float
     return wanted_s or step_s
 
 
-def _report_doubts(model: ApplianceModel) -> None:
-    failures = [a for a in model.appliances if len(a.power_w) == 1]
-    if len(failures) == len(model.appliances):
-        reasons = "; ".join(f"{a.name}: {a.description}" for a in failures)
-        raise InputError(f"No appliance could be learned ({reasons}). Check that power is in watts, or give more days.")
+def _report_doubts(model: ApplianceModel, source: str) -> None:
     for appliance in model.appliances:
         if len(appliance.power_w) == 1:
             log.warning(
@@ -121,4 +116,8 @@ def _report_doubts(model: ApplianceModel) -> None:
                 appliance.power_w[0],
             )
         elif appliance.runs < _FEW_RUNS:
-            log.warning("%s ran fewer than %d times, so expect it to be missed at times.", appliance.name, _FEW_RUNS)
+            log.warning(
+                "%s switched on fewer than %d times, so expect it to be missed at times.", appliance.name, _FEW_RUNS
+            )
+    if all(len(appliance.power_w) == 1 for appliance in model.appliances):
+        raise InputError(f"No appliance could be learned from {source}. Check that it is in watts, or give more days.")

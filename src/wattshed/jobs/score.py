@@ -2,16 +2,18 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 import polars as pl
 
 from wattshed.appliances.metrics import Errors, best_matches, on_threshold_w
-from wattshed.appliances.series import appliance_columns
+from wattshed.appliances.series import appliance_columns, as_given
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder
+from wattshed.core.tables import TableFormat
+from wattshed.jobs.disaggregate import Disaggregation
 from wattshed.jobs.result import Result
 from wattshed.readings.homes import Home, read_home
 from wattshed.readings.options import ReadOptions, Sources
@@ -58,17 +60,17 @@ class Score(Result):
 
 
 def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: Unpack[ReadOptions]) -> Score:
-    """Compare an `appliances` table, or the folder that holds one, with a home's sub-meters, minute by minute.
+    """Compare a disaggregation (its result, table or folder) with a home's sub-meters, minute by minute.
 
     Columns are paired by name. With `match`, each sub-meter takes the column that fits it best, one to one, as suits
     discovered appliances.
     """
-    ours, theirs = (read_home(source, options, need_mains=False) for source in (_appliances_file(estimate), truth))
+    ours, theirs = (read_home(source, options, need_mains=False) for source in (_appliances_table(estimate), truth))
     our_names, their_names = (appliance_columns(home.table.collect_schema()) for home in (ours, theirs))
     scored = [name for name in their_names if match or name in our_names]
     if not (scored and our_names):
         raise InputError(
-            f"{ours.name} ({', '.join(our_names) or 'no appliances'}) and {theirs.name} "
+            f"{as_given(ours)} ({', '.join(our_names) or 'no appliances'}) and {as_given(theirs)} "
             f"({', '.join(their_names) or 'no sub-meters'}) have no appliance in common. Give the estimate first and a "
             "home with sub-meters second; add --match if the names differ."
         )
@@ -82,18 +84,21 @@ def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: 
             pooled.append(np.array([estimate_w[known], truth_w[known], on_w]))
             rows.append(_compare(name, None if column is None else our_names[column], *pooled[-1]))
     if not rows:
-        raise InputError(f"{ours.name} and {theirs.name} have no minute in common. Check their dates, and --tz.")
+        raise InputError(
+            f"{as_given(ours)} and {as_given(theirs)} have no minute in common. Check their dates, and --tz."
+        )
     unscored = tuple(name for name in their_names if name not in [row.appliance for row in rows])
     overall = _compare("all", "all", *np.hstack(pooled))
     return Score(tuple(rows), overall, truths_w.shape[1], unscored, inputs=ours.inputs + theirs.inputs)
 
 
-def _appliances_file(source: Sources) -> Sources:
-    if isinstance(source, str | Path) and (
-        found := list(Path(source).glob("appliances.*") if Path(source).is_dir() else ())
-    ):
-        return max(found, key=lambda path: path.stat().st_mtime)
-    return source
+def _appliances_table(source: Sources) -> Sources:
+    if isinstance(source, Disaggregation):
+        return source.appliances
+    if not isinstance(source, str | Path):
+        return source
+    found = [path for kind in get_args(TableFormat) if (path := Path(source, f"appliances.{kind}")).is_file()]
+    return max(found, key=lambda path: path.stat().st_mtime, default=source)
 
 
 def _shared_minutes(ours: Home, our_names: list[str], theirs: Home, their_names: list[str]) -> tuple[Floats, Floats]:

@@ -27,7 +27,7 @@ def describe_model(model: ApplianceModel) -> str:
         f"{' with reactive power' * design.reactive}. Live results take up to {_duration(design.lookahead_s)}."
     ]
     for appliance in model.appliances:
-        seen = f"; seen to run {wording.count(appliance.runs, 'time')}" if appliance.runs else ""
+        seen = f"; switched on {wording.count(appliance.runs, 'time')}" if appliance.runs else ""
         lines.append(f"  {appliance.name:{width}}  {_levels(appliance)}{seen}")
     return "\n".join(lines)
 
@@ -48,6 +48,11 @@ def appliance_findings(account: Account) -> list[str]:
         findings.append(f"The model's appliances leave {wording.percent(shares[-1])} unexplained, shown as {OTHER}.")
     else:
         findings.append(f"The home exported more than its remaining load drew, so that {OTHER} is negative.")
+    if guesses := [f"{a.name} ({a.confidence:.0%})" for a in account.model.appliances if a.confidence is not None]:
+        findings.append(
+            f"The names are guesses from power and rhythm, with this confidence: {wording.listing(guesses)}. "
+            "Correct them with wattshed rename."
+        )
     by_hour = totals(minutes, _STAMP.dt.hour())
     power_kw = _power_kw(by_hour)
     peak = int(power_kw.sum(1).argmax())
@@ -77,8 +82,8 @@ def appliance_page(account: Account) -> Page:
     daily = Chart("Energy per day", stacked(by_day, _energy_kwh(by_day), "", "kWh"), "Gaps are not filled in.")
     hourly = Chart("The average day", stacked(by_hour, _power_kw(by_hour), f"Hour ({account.tz})", "kW"))
     return Page(
-        title=f"Appliances of {account.name}",
-        subtitle=f"Estimated from the mains alone. Times are in {account.tz}.",
+        title="Electricity by appliance",
+        subtitle=f"{account.name}: estimated from the mains alone. Times are in {account.tz}.",
         findings=appliance_findings(account),
         headline=[
             (wording.energy(energy_kwh.sum() / days), "a day"),
@@ -100,7 +105,7 @@ def _appliance_table(account: Account, daily_kwh: Floats, days: float) -> Table:
         "Appliance": account.model.names,
         "Energy a day": list(map(wording.energy, daily_kwh[:-1])),
         "Share": list(map(wording.percent, shares[:-1])),
-        "Starts a day": [f"{starts.get(a.name, 0) / days:.1f}" for a in appliances],
+        "Switch-ons a day": [f"{starts.get(a.name, 0) / days:.1f}" for a in appliances],
         "Power levels": [_levels(a).replace(" W", "\u00a0W").replace(" kW", "\u00a0kW") for a in appliances],
         "Confidence": ["" if a.confidence is None else f"{a.confidence:.0%}" for a in appliances],
         "Notes": [a.description for a in appliances],
