@@ -14,16 +14,28 @@ _SHORT_S = 60.0
 # How much longer than this a large load runs depends on the day's need, and not on which load it is.
 _LONG_S = 1800.0
 _CLUTTER_SPREAD = 0.38
-_LEAST_ENERGY_WS, _TELLING_ENERGY_WS, _MOST_STUDIED = 4000.0, 30_000.0, 6000
-_MERGE_DISTANCE, _MERGE_SIZE_DISTANCE, _MERGE_SIZE_VARIANCES, _MERGE_VARIANCE = 3.5, 2.5, (0.5, 4.0), 0.2
-_LEAST_EVIDENCE, _LEAST_MAJOR_EVIDENCE, _LEAST_PART_EVIDENCE, _MAJOR_SHARE = 8.0, 3.0, 1.0, 0.03
-_FRINGE = np.array([3.5, 1.2, 2.0])
-_HEAP_FRINGE = np.array([3.0, 2.2, 2.0])
+# Bursts under the first energy are ignored, and those under the second are thinned out in proportion.
+_LEAST_ENERGY_WS, _TELLING_ENERGY_WS = 4000.0, 30_000.0
+_MOST_STUDIED = 6000
+
+# Distances here are in standard deviations of the clusters themselves.
+_MERGE_DISTANCE, _MERGE_SIZE_DISTANCE = 3.5, 2.5
+_MERGE_VARIANCE, _MERGE_SIZE_VARIANCES = 0.2, (0.5, 4.0)
+_ADOPTION_VARIANCE, _ADOPTION_REACH = np.array([1.0, 0.3, 0.5]), np.array([3.5, 3.0, 3.0])
+_SMALL_LOAD_REACH = 0.7
+
+# In half widths from a cluster's middle: a band beside it, a margin, the cluster, a margin and another band.
+_SIZE_BANDS, _LENGTH_BANDS = (-5, -2, -1, 1, 2, 5), (-3, -1, 1, 3)
+_CORE_PERCENTILES, _LEAST_HALF_WIDTHS, _ALIKE_IN_SIZE = (12, 88), (0.7, 0.3), 1.3
+# A cluster must be this much denser than its surroundings. Lengths bunch up more easily by chance than sizes do.
+_SIZE_CONTRAST, _LENGTH_CONTRAST = 1.3, 2.2
+_EXPECTED_ANYWHERE = 0.3
+_LEAST_EVIDENCE, _LEAST_MAJOR_EVIDENCE, _LEAST_PART_EVIDENCE = 8.0, 3.0, 1.0
+_MAJOR_SHARE = 0.03
+
+# How near, along each axis, a faint cluster or a heap must be to a cluster to be part of it.
+_FRINGE, _HEAP_FRINGE = np.array([3.5, 1.2, 2.0]), np.array([3.0, 2.2, 2.0])
 _MOST_HEAPS, _HEAP_WIDTH, _HEAP_LEAST_WEIGHT = 3, 6.0, 0.2
-_LEAST_HALF_WIDTHS = (0.7, 0.3)
-# Lengths bunch up more easily by chance than sizes do.
-_SIZE_CONTRAST, _LENGTH_CONTRAST, _EXPECTED_ANYWHERE = 1.3, 2.2, 0.3
-_ADOPTION_VARIANCE, _ADOPTION_REACH, _SMALL_LOAD_REACH = np.array([1.0, 0.3, 0.5]), np.array([3.5, 3.0, 3.0]), 0.7
 
 
 def cluster_bursts(bursts: Bursts, seed: int) -> list[Ints]:
@@ -42,22 +54,24 @@ def cluster_bursts(bursts: Bursts, seed: int) -> list[Ints]:
     return _with_heaps(points, weights, clusters)
 
 
-def evidence(points: Floats, weights: Floats, members: Ints) -> float:
+def evidence(points: Floats, weights: Floats, members: Ints, *, both_sides: bool = False) -> float:
     """The log likelihood ratio for bursts being denser in a cluster than beside it.
 
-    Small loads are so many that a fridge may stand out only by the length of its runs.
+    With `both_sides` it must outdo the fuller side, which the top end of the clutter does not. Small loads are so many
+    that a fridge may stand out only by the length of its runs.
     """
-    low, high = np.percentile(points[members, :2], [12, 88], axis=0)
+    low, high = np.percentile(points[members, :2], _CORE_PERCENTILES, axis=0)
     middle, half_width = (low + high) / 2, np.maximum((high - low) / 2, _LEAST_HALF_WIDTHS)
     size, length = ((points[:, :2] - middle) / half_width).T
     by_size = by_length = 0.0
     if _power_w(middle[SIZE] - 3 * half_width[SIZE]) > SMALLEST_PULSE_W:
         alike = np.abs(length) < 1 + _LEAST_HALF_WIDTHS[LENGTH] / half_width[LENGTH]
         mass = weights[alike] / weights[members].mean()
-        inside, _, beside = np.histogram(np.abs(size[alike]), [0, 1, 2, 5], weights=mass)[0]
-        by_size = _surprise(inside, _SIZE_CONTRAST * beside / 3)
+        smaller, _, inside, _, larger = np.histogram(size[alike], _SIZE_BANDS, weights=mass)[0] / np.diff(_SIZE_BANDS)
+        beside = max(smaller, larger) if both_sides else (smaller + larger) / 2
+        by_size = _surprise(2 * inside, 2 * _SIZE_CONTRAST * beside)
     if _is_small(points[members]):
-        shorter, inside, longer = np.histogram(length[np.abs(size) < 1.3], [-3, -1, 1, 3])[0]
+        shorter, inside, longer = np.histogram(length[np.abs(size) < _ALIKE_IN_SIZE], _LENGTH_BANDS)[0]
         by_length = _surprise(inside, _LENGTH_CONTRAST * max(shorter, longer))
     return max(by_size, by_length)
 
@@ -67,10 +81,14 @@ def _surprise(count: float, expected: float) -> float:
     return float(count * np.log(count / expected) - count + expected) if count > expected else 0.0
 
 
-def _stands_out(points: Floats, weights: Floats, members: Ints, total_energy: float) -> bool:
+def _stands_out(
+    points: Floats, weights: Floats, members: Ints, total_energy: float, *, both_sides: bool = False
+) -> bool:
     """Less is asked of a cluster that holds much of the energy, as more is lost by passing it over."""
     major = (weights[members] ** 2).sum() > _MAJOR_SHARE * total_energy and not _is_small(points[members])
-    return evidence(points, weights, members) > (_LEAST_MAJOR_EVIDENCE if major else _LEAST_EVIDENCE)
+    return evidence(points, weights, members, both_sides=both_sides) > (
+        _LEAST_MAJOR_EVIDENCE if major else _LEAST_EVIDENCE
+    )
 
 
 def _distinct(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
@@ -90,7 +108,10 @@ def _distinct(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Int
 
 
 def _with_heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
-    """Add large loads that ran too seldom, or were measured too roughly, for the mixture to tell them from clutter."""
+    """Add large loads that ran too seldom, or were measured too roughly, for the mixture to tell them from clutter.
+
+    Each is the band of sizes that holds most of the energy not yet claimed.
+    """
     unclaimed, clusters = weights * (_power_w(points[:, SIZE]) > SMALL_LOAD_W), clusters.copy()
     for members in clusters:
         unclaimed[members] = 0
@@ -103,7 +124,7 @@ def _with_heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[I
         first = np.argmax(energy[stop] - energy[:-1])
         members = np.sort(order[first : stop[first]])
         members = members[weights[members] > _HEAP_LEAST_WEIGHT * weights[members].max()]
-        if not _stands_out(points, unclaimed, members, float(weights @ weights)):
+        if not _stands_out(points, unclaimed, members, float(weights @ weights), both_sides=True):
             break
         if (host := _host(points, members, clusters, _HEAP_FRINGE)) is not None:
             members = np.union1d(members, clusters.pop(host))

@@ -1,11 +1,12 @@
 """From a recording without sub-meters to the kind of model that `learn` makes from one with them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wattshed.appliances.discovery.habits import habits_of, sleeping
-from wattshed.appliances.discovery.loads import Load, find_loads, weighted_median, with_variable_load
+from wattshed.appliances.discovery.bursts import totals
+from wattshed.appliances.discovery.habits import Habits, habits_of, sleeping
+from wattshed.appliances.discovery.loads import Load, find_loads, variable_watts, weighted_median, with_mode
 from wattshed.appliances.discovery.naming import label_loads
 from wattshed.appliances.discovery.sample import always_on_w, usable_mains
 from wattshed.appliances.events import Spans
@@ -15,62 +16,91 @@ from wattshed.appliances.series import Recording
 from wattshed.appliances.tracking import decode
 from wattshed.core.arrays import Floats
 from wattshed.core.progress import log
+from wattshed.core.threads import single_threaded_blas
 
 ALWAYS_ON = "always on"
 _DECODING_ROUNDS = 2
 # A decoded state is believed where the power that is still unexplained comes to this share of it.
 _LEAST_ROOM = 0.8
+# A longer run than the load is known for means that the decoder has missed its end.
+_LONG_RUN_PERCENTILE, _LONGEST_RUN_RATIO = 95, 1.5
 
 
+@dataclass(frozen=True)
+class Study:
+    """The mains under study, and their events."""
+
+    recording: Recording
+    design: Design
+    spans: Spans
+    always_on_w: float
+    seed: int
+
+    @classmethod
+    def of(cls, recording: Recording, seed: int) -> "Study":
+        mains = usable_mains(recording)
+        design = Design(mains.step_s, reactive=recording.has_reactive)
+        return cls(replace(recording, mains=mains), design, design.find_events(mains), always_on_w(mains), seed)
+
+    @property
+    def excess_w(self) -> Floats:
+        return self.spans.level_w - self.always_on_w
+
+    def learned(self, span_watts: list[Floats], design: Design) -> ApplianceModel:
+        """A model that takes each of `span_watts` for a sub-meter, followed by the always-on load."""
+        columns = [*span_watts, np.full(len(self.spans.level_w), self.always_on_w)]
+        submeters_w = {str(at): w.astype(np.float32).repeat(self.spans.readings) for at, w in enumerate(columns)}
+        return learn_model([replace(self.recording, submeters_w=submeters_w)], design, self.seed)
+
+
+@single_threaded_blas()
 def discover(recording: Recording, *, seed: int = 0) -> ApplianceModel:
     """The appliances that the mains show, the largest user of energy first, and then the always-on load."""
-    recording = replace(recording, mains=usable_mains(recording))
-    design = Design(recording.mains.step_s, reactive=recording.has_reactive)
-    spans, base_w = design.find_events(recording.mains), always_on_w(recording.mains)
-    always_on = Appliance.constant(ALWAYS_ON, base_w, "standby, routers and whatever else never stops")
-    excess_w = spans.level_w - base_w
-    loads = find_loads(spans, excess_w, design.step_s, seed)
-    if not loads:
+    study = Study.of(recording, seed)
+    found = sorted(_found(study), key=lambda pair: -pair[0] @ study.spans.duration_s)
+    model = study.learned([watts for watts, _ in found], study.design)
+    # What could not be learned comes back as a constant, and is better left in `other`.
+    kept = [at for at in range(len(found)) if len(model.appliances[at].power_w) > 1]
+    if not kept:
         log.warning(
             f"No appliance switches on and off in {recording.name} often enough to be told apart, so only the "
             "always-on load is shown. Check that the mains are in watts, or give a longer recording."
         )
-        return ApplianceModel(design, (always_on,))
-    for _ in range(_DECODING_ROUNDS):
-        loads = _completed(loads, recording, spans, excess_w, seed)
-    loads = sorted(with_variable_load(loads, spans, excess_w), key=lambda load: -load.watts @ spans.duration_s)
-    model = _learned(loads, recording, spans, design, seed)
-    # What could not be learned comes back as a constant, and is better left in `other`.
-    followed = [(load, found) for load, found in zip(loads, model.appliances, strict=True) if len(found.power_w) > 1]
-    return replace(model, appliances=(*_named(followed, spans, design), always_on))
+    power_w = [weighted_median(found[at][0], found[at][0] * study.spans.duration_s) for at in kept]
+    labels = label_loads([found[at][1] for at in kept], power_w)
+    named = [replace(model.appliances[at], **label._asdict()) for at, label in zip(kept, labels, strict=True)]
+    always_on = Appliance.constant(ALWAYS_ON, study.always_on_w, "standby, routers and whatever else never stops")
+    return replace(model, appliances=(*named, always_on))
 
 
-def _completed(loads: list[Load], recording: Recording, spans: Spans, excess_w: Floats, seed: int) -> list[Load]:
+def _found(study: Study) -> list[tuple[Floats, Habits | None]]:
+    """The watts per span of each load, and the habits of those that switch."""
+    spans, asleep = study.spans, sleeping(study.spans)
+    loads = find_loads(spans, study.excess_w, study.design.step_s, study.seed)
+    for _ in range(_DECODING_ROUNDS if loads else 0):
+        loads = completed(loads, study)
+    unswitched: list[tuple[Floats, Habits | None]] = []
+    if (varying_w := variable_watts(loads, spans, study.excess_w)) is not None:
+        loads = with_mode(loads, varying_w, spans)
+        if not any(load.varies for load in loads):
+            unswitched.append((varying_w, None))
+    return [*((load.watts, habits_of(load, spans, asleep, study.design)) for load in loads), *unswitched]
+
+
+def completed(loads: list[Load], study: Study) -> list[Load]:
     """Add the runs that pairing missed but the decoder finds: cut by a gap, or begun along with another load.
 
     This model has no classifier, which would only learn the omissions by heart.
     """
-    design = Design(recording.mains.step_s, transient=False, context=False)
-    model = _learned(loads, recording, spans, design, seed)
-    decided = decode(model, recording.mains)
-    rest_w, completed = excess_w - sum(load.watts for load in loads), []
-    for load, decoded_w in zip(loads, (decided.span_watts * (decided.states > 0)).T, strict=True):
-        added_w = decoded_w * ((load.watts == 0) & (rest_w > _LEAST_ROOM * decoded_w))
+    model = study.learned([load.watts for load in loads], replace(study.design, transient=False, context=False))
+    decided = decode(model, study.recording.mains)
+    rest_w, fuller = study.excess_w - sum(load.watts for load in loads), []
+    for at, load in enumerate(loads):
+        decoded_w, missed = decided.span_watts[:, at], (decided.states[:, at] > 0) & (load.watts == 0)
+        run = np.cumsum(np.diff(missed, prepend=False), dtype=np.int64)
+        longest_s = _LONGEST_RUN_RATIO * np.percentile(load.pulses.duration_s, _LONG_RUN_PERCENTILE)
+        plausible = (totals(run, study.spans.duration_s)[run] < longest_s) & (rest_w > _LEAST_ROOM * decoded_w)
+        added_w = np.where(missed & plausible, decoded_w, 0)
         rest_w = rest_w - added_w
-        completed.append(replace(load, watts=load.watts + added_w))
-    return completed
-
-
-def _learned(loads: list[Load], recording: Recording, spans: Spans, design: Design, seed: int) -> ApplianceModel:
-    submeters_w = {str(at): load.watts.astype(np.float32).repeat(spans.readings) for at, load in enumerate(loads)}
-    return learn_model([replace(recording, submeters_w=submeters_w)], design, seed)
-
-
-def _named(followed: list[tuple[Load, Appliance]], spans: Spans, design: Design) -> list[Appliance]:
-    asleep = sleeping(spans)
-    habits = [habits_of(load, spans, asleep, design) for load, _ in followed]
-    power_w = [weighted_median(load.watts, load.watts * spans.duration_s) for load, _ in followed]
-    return [
-        replace(appliance, name=label.name, confidence=label.confidence, description=label.description)
-        for (_, appliance), label in zip(followed, label_loads(habits, power_w), strict=True)
-    ]
+        fuller.append(replace(load, watts=load.watts + added_w))
+    return fuller

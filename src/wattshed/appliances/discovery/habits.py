@@ -53,10 +53,7 @@ def sleeping(spans: Spans) -> Bools:
     return np.isin(hour, windows[np.lexsort([rate[windows].sum(1), unrecorded])[0]])
 
 
-def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits | None:
-    """None for a load that never switches."""
-    if not len(load.pulses.first):
-        return None
+def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits:
     power_w = load.power_w
     main = rows(load.pulses, load.pulses.power_w > _MAIN_STAGE_SHARE * power_w)
     run = runs_of(main.start_s, main.end_s, RUN_PAUSE_S)
@@ -77,8 +74,8 @@ def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits
         runs=len(first),
         runs_per_day=len(first) / days,
         pulses_per_day=len(run) / days,
-        hours_per_day=float(spans.duration_s @ (load.watts > 0) if load.variable else on_s.sum()) / HOUR_S / days,
-        varies=load.variable,
+        hours_per_day=float(spans.duration_s @ (load.watts > 0) if load.varies else on_s.sum()) / HOUR_S / days,
+        varies=load.varies,
         night=float(asleep_w / mean_w),
         agitation=weighted_median(load.bursts.agitation, load.bursts.energy_ws),
         inrush=inrush if design.step_s <= TRANSIENT_S else None,

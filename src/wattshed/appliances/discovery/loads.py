@@ -24,7 +24,7 @@ class Load:
     """Per span."""
     pulses: Pulses
     bursts: Bursts
-    variable: bool = False
+    varies: bool = False
     """Whether it also draws power that rises and falls without matching steps."""
 
     @property
@@ -55,23 +55,23 @@ def weighted_median(values: Floats, weights: Floats) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
 
-def with_variable_load(loads: list[Load], spans: Spans, excess_w: Floats) -> list[Load]:
-    """Account for large power that is left over for much of the time, as from an inverter that follows the weather.
-
-    If a large switched load keeps out of those times, the two are modes of one machine.
-    """
+def variable_watts(loads: list[Load], spans: Spans, excess_w: Floats) -> Floats | None:
+    """Large power that is left over for much of the time, as from an inverter that follows the weather."""
     duration_s = spans.duration_s
     rest_w = excess_w - sum(load.watts for load in loads if load.power_w > SMALL_LOAD_W)
     high = rest_w > _VARIABLE_W
-    time_share = np.average(high, weights=duration_s)
-    if not _LEAST_VARIABLE_TIME < time_share < 1:
-        return loads
+    if not _LEAST_VARIABLE_TIME < np.average(high, weights=duration_s) < 1:
+        return None
     watts = np.where(high, rest_w - weighted_median(rest_w[~high], duration_s[~high]), 0)
-    energy_ws = watts @ duration_s
-    if energy_ws < _LEAST_VARIABLE_SHARE * (excess_w @ duration_s):
-        return loads
+    return watts if watts @ duration_s > _LEAST_VARIABLE_SHARE * (excess_w @ duration_s) else None
+
+
+def with_mode(loads: list[Load], varying_w: Floats, spans: Spans) -> list[Load]:
+    """If a large switched load keeps out of the times of the varying one, the two are modes of one machine."""
+    varying, duration_s = varying_w > 0, spans.duration_s
+    by_chance = np.average(varying, weights=duration_s)
     for at, load in enumerate(loads):
-        large = load.watts @ duration_s > _HOST_ENERGY_RATIO * energy_ws
-        if large and np.average(high, weights=load.watts * duration_s) < _MOST_OVERLAP * time_share:
-            return [*loads[:at], replace(load, watts=load.watts + watts, variable=True), *loads[at + 1 :]]
-    return [*loads, Load(watts, rows(loads[0].pulses, slice(0)), rows(loads[0].bursts, slice(0)), variable=True)]
+        large = load.watts @ duration_s > _HOST_ENERGY_RATIO * (varying_w @ duration_s)
+        if large and np.average(varying, weights=load.watts * duration_s) < _MOST_OVERLAP * by_chance:
+            return [*loads[:at], replace(load, watts=load.watts + varying_w, varies=True), *loads[at + 1 :]]
+    return loads

@@ -12,11 +12,12 @@ from wattshed.appliances.discovery.habits import Habits
 
 LEAST_CONFIDENCE = 0.5
 _LEAST_HINT = 0.2
+_DAY_AND_NIGHT = 0.6
 # A habit outside its range counts against a kind by the log of the ratio, in these units.
 _POWER_TOLERANCE, _TOLERANCE = 0.12, 0.35
 _NEGLIGIBLE = 0.02
-# Habits seen in this many pulses get half the confidence.
-_DOUBTFUL_PULSES = 1.0
+# Habits seen in this many plain runs get half the confidence. A run of several pulses counts for more.
+_DOUBTFUL_RUNS = 1.0
 
 
 class Kind(NamedTuple):
@@ -53,24 +54,24 @@ def likeliest(habits: Habits) -> tuple[str, float]:
     best = max(scores, key=scores.__getitem__)
     seen = habits.runs * habits.pulses_per_run**0.5
     lead = scores[best] / sum(scores.values()) if scores[best] else 0.0
-    return best, scores[best] * math.sqrt(lead) * seen / (seen + _DOUBTFUL_PULSES)
+    return best, scores[best] * math.sqrt(lead) * seen / (seen + _DOUBTFUL_RUNS)
 
 
 def label_loads(habits: Sequence[Habits | None], power_w: Sequence[float]) -> list[Label]:
     """Distinct names. Where more loads fit a kind than a home has of it, the surest get the name."""
     guesses = [likeliest(own) if own else ("", 0.0) for own in habits]
-    labels: dict[int, Label] = {}
-    taken: Counter[str] = Counter()
-    for at in sorted(range(len(habits)), key=lambda at: -guesses[at][1]):
-        (kind, confidence), description = guesses[at], _rhythm(habits[at])
-        named = confidence >= LEAST_CONFIDENCE and taken[kind] < kinds()[kind].most
-        name = kind if named else f"unknown {_rounded(power_w[at])}"
-        if not named and confidence >= _LEAST_HINT:
-            description += f"; nearest kind: {kind}"
-        taken[name] += 1
-        name += f" ({taken[name]})" * (taken[name] > 1)
-        labels[at] = Label(name, round(confidence, 2) if named else None, description)
-    return [labels[at] for at in range(len(habits))]
+    surest = sorted(range(len(guesses)), key=lambda at: -guesses[at][1])
+    labels, uses = [], Counter[str]()
+    for at, (kind, confidence) in enumerate(guesses):
+        surer = sum(guesses[other][0] == kind for other in surest[: surest.index(at)])
+        if confidence >= LEAST_CONFIDENCE and surer < kinds()[kind].most:
+            label = Label(kind, round(confidence, 2), _rhythm(habits[at]))
+        else:
+            hint = f"; nearest kind: {kind}" if confidence >= _LEAST_HINT else ""
+            label = Label(f"unknown {_rounded(power_w[at])}", None, _rhythm(habits[at]) + hint)
+        uses[label.name] += 1
+        labels.append(label._replace(name=f"{label.name} ({uses[label.name]})") if uses[label.name] > 1 else label)
+    return labels
 
 
 def _rounded(power_w: float) -> str:
@@ -80,15 +81,10 @@ def _rounded(power_w: float) -> str:
 def _rhythm(habits: Habits | None) -> str:
     if not habits:
         return "large and varying, with no clear steps; may be several loads, often heating or cooling"
-    minutes, daily = habits.pulse_minutes, habits.pulses_per_day
-    length = (
-        f"{60 * minutes:.0f} s" if minutes < 1 else f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} h"
-    )
-    often = (
-        f"{daily:.0f} times a day"
-        if daily >= 1.5
-        else "about daily"
-        if daily > 2 / 3
-        else f"every {1 / daily:.0f} days"
-    )
-    return f"on for {length} at a time, {often}" + ", and at varying power besides" * habits.varies
+    minutes = habits.pulse_minutes
+    words = [f"on for {minutes:.0f} min at a time" if minutes >= 1 else f"on for {60 * minutes:.0f} s at a time"]
+    if habits.night > _DAY_AND_NIGHT:
+        words.append("at night too")
+    if habits.varies:
+        words.append("and at varying power besides")
+    return ", ".join(words)

@@ -94,7 +94,7 @@ def _fewer_events(mains: Mains, find_events: EventFinder) -> Mains:
     if len(start_s) <= MOST_EVENTS:
         return mains
     day = np.unique(mains.time_s // DAY_S, return_inverse=True)[1]
-    chosen = np.diff(np.floor(np.arange(-1, day[-1] + 1) * MOST_EVENTS / len(start_s))) > 0
+    chosen = np.diff(np.floor(np.arange(day[-1] + 2) * MOST_EVENTS / len(start_s))) > 0
     return rows(mains, chosen[day])
 
 
