@@ -89,6 +89,13 @@ def test_green_button_keeps_one_account_of_each_direction(tmp_path):
     assert plan_reading(path, {}).tz == "America/Chicago"
 
 
+def test_green_button_epochs_that_count_the_local_clock(tmp_path):
+    rules = "<e:dstStartRule>360E2000</e:dstStartRule><e:tzOffset>0</e:tzOffset>"
+    content = feed(entry("", f"<e:LocalTimeParameters>{rules}</e:LocalTimeParameters>"), meter_reading(1, [1]))
+    path = saved(tmp_path, content.replace(str(EPOCH_S), "1704067200"), "usage.xml")
+    assert series(read(path, tz="America/Los_Angeles")) == [(datetime(2024, 1, 1, 8), 30, 1)]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

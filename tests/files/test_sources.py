@@ -5,6 +5,7 @@ import io
 import pickle
 import zipfile
 from datetime import timedelta
+from itertools import count
 
 import numpy as np
 import polars as pl
@@ -134,6 +135,7 @@ def test_a_partitioned_folder_names_its_meters(tmp_path):
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         (zipped(CLEAN)[:-30], "cut short"),
         (parquet_bytes(FLEET)[:-100], "cut short"),
+        (lines("timestamp,kwh", "{t:%y-%m-%d %H:%M},{v}", minutes=720), "two-digit year"),
         (bytes(range(256)), "not text"),
         ("<!DOCTYPE html><html>Please sign in</html>", "web page"),
         (lines("Commodity,Gas\nDate,Usage (kWh)", "{t},{v}"), "gas readings"),
@@ -141,7 +143,7 @@ def test_a_partitioned_folder_names_its_meters(tmp_path):
         (lines("timestamp,Consumption (m³)", "{t},{v}"), "gas or water readings"),
         (lines("timestamp,usage,unit", "{t},{v},BTU"), "line 2: 'BTU' names no unit"),
     ],
-    ids=range(20),
+    ids=count(),
 )
 def test_bad_input_names_the_file_and_the_cause(tmp_path, command, content, message):
     run = command("convert", saved(tmp_path, content), "--tz", "UTC", "--out", tmp_path / "out.parquet")

@@ -14,6 +14,7 @@ from wattshed.jobs.result import Result
 from wattshed.readings import home_quality, quality
 from wattshed.readings.canonical import Readings
 from wattshed.readings.cleaning import clean
+from wattshed.readings.files.finding import source_list
 from wattshed.readings.files.pieces import Understanding
 from wattshed.readings.fleet import open_fleet
 from wattshed.readings.homes import holds_home, read_home
@@ -84,7 +85,7 @@ class Check(Result):
 
 def check(sources: Sources, **options: Unpack[FleetOptions]) -> Check:
     """Say how meter files, or one home's, are understood, and list what is odd about their readings."""
-    if holds_home(sources, options):
+    if holds_home(sources := source_list(sources), options):
         return _check_home(sources, options)
     with open_fleet(sources, options) as fleet:
         grid = fleet.grid

@@ -15,6 +15,7 @@ from wattshed.core.output import OutputFolder, PathLike, staged_file, staged_fol
 from wattshed.core.tables import TableFormat, unescape_formulas, write_table
 from wattshed.jobs.result import Result
 from wattshed.readings.canonical import Readings
+from wattshed.readings.files.finding import source_list
 from wattshed.readings.fleet import Fleet, open_fleet
 from wattshed.readings.homes import holds_home, read_home
 from wattshed.readings.options import FleetOptions, Sources
@@ -55,7 +56,7 @@ def convert(sources: Sources, out: PathLike | None = None, **options: Unpack[Fle
     if target and target.suffix.lower() in _OTHER_FORMATS and not target.is_dir():
         raise InputError(f"--out {out} is not a format that is written. End it in .parquet or .csv, or give a folder.")
     format = _FORMATS.get(target.suffix.lower()) if target and not target.is_dir() else None
-    if holds_home(sources, options):
+    if holds_home(sources := source_list(sources), options):
         return _convert_home(sources, target, format, options)
     with open_fleet(sources, options, exact=True) as fleet:
         done = partial(Conversion, rows=fleet.readings, meters=len(fleet.meter_ids), inputs=fleet.inputs)

@@ -24,7 +24,7 @@ from wattshed.readings.files.table_plans import named_zone, sample_offsets, stam
 from wattshed.readings.files.tables import Chunk, Table, as_written
 from wattshed.readings.files.text import Text
 from wattshed.readings.files.unnamed import meter_id_from
-from wattshed.readings.files.zones import zone_with
+from wattshed.readings.files.zones import zone_in_header, zone_with
 from wattshed.readings.options import ReadOptions, Sources
 
 _CHANNEL_FILE = re.compile(r"channel_(\d+)\.dat(?:\.gz)?")
@@ -62,6 +62,9 @@ def read_home(sources: Sources, options: ReadOptions, *, need_mains: bool = True
     parts = _named_by_file(list(_parts(sources, Instructions.of(options), search)))
     search.conclude(anything_read=bool(parts))
     first = parts[0].circuits
+    zones = stamp_zone(first.table, first.timing), first.layout.tz, first.layout.stamp_tz
+    if zones == ("UTC", None, None) and not any(map(zone_in_header, first.timing.columns)):
+        log.info("%s: the times have no zone, so they are kept as they read. To set one, give --tz.", first.table.name)
     series = _entities(parts) if first.entity else _series(parts)
     blank = {name for part in parts for name in part.circuits.blank_columns()}
     empty = {name: _is_empty(rows, name, blank) for rows in series for name in rows.collect_schema().names()[1:]}

@@ -9,7 +9,7 @@ from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.espi import understand_espi
 from wattshed.readings.files.facts import Facts, stated_meter
-from wattshed.readings.files.finding import Document, Espi, Nem12, Search
+from wattshed.readings.files.finding import Espi, Nem12, Search
 from wattshed.readings.files.layouts import Instructions
 from wattshed.readings.files.nem12 import understand_nem12
 from wattshed.readings.files.pieces import Piece as Piece
@@ -51,35 +51,36 @@ def plan_reading(sources: Sources, options: ReadOptions) -> ReadingPlan:
     """Find the files, work out how to read each, and cut them into pieces. Only headers and samples are read."""
     instructions, search = Instructions.of(options), Search()
     documents = dict(enumerate(search.documents(sources)))
-    parts = list(_understand_formats(documents, instructions, search))
-    tables = {source: document for source, document in documents.items() if isinstance(document, Table)}
-    groups = list(_groups(tables, instructions, search))
-    groups = _without_strangers(groups, bool(parts), search)
+    tables = {position: document for position, document in documents.items() if isinstance(document, Table)}
+    groups = _without_strangers(list(_groups(tables, instructions, search)), len(tables) < len(documents), search)
+    kept = {position for group in groups for position in group.tables}
+
+    # Only what is read counts as a source.
+    parts, source_at = list[Understood](), dict[int, int]()
+    for position, document in documents.items():
+        try:
+            if isinstance(document, Espi):
+                parts.append(understand_espi(len(source_at), document.blob, instructions.general))
+            elif isinstance(document, Nem12):
+                parts.append(understand_nem12(len(source_at), document.text, instructions.general))
+            elif position not in kept:
+                continue
+            source_at[position] = len(source_at)
+        except NotReadingsError as error:
+            search.skip(document.name, error)
+    groups = [_Group({source_at[at]: table for at, table in group.tables.items()}, group.reader) for group in groups]
     meter_ids = _meter_ids(groups)
     parts += [understood(group.tables, group.reader, meter_ids) for group in groups]
     search.conclude(anything_read=bool(parts))
 
     pieces = sorted((piece for part in parts for piece in part.pieces), key=lambda piece: piece.source)
-    names = [document.name for document in documents.values()]
+    names = [documents[position].name for position in source_at]
     return ReadingPlan(pieces, names, tuple(search.inputs), search.skipped, parts)
-
-
-def _understand_formats(
-    documents: Mapping[int, Document], instructions: Instructions, search: Search
-) -> Iterator[Understood]:
-    for source, document in documents.items():
-        try:
-            if isinstance(document, Espi):
-                yield understand_espi(source, document.blob, instructions.general)
-            elif isinstance(document, Nem12):
-                yield understand_nem12(source, document.text, instructions.general)
-        except NotReadingsError as error:
-            search.skip(document.name, error)
 
 
 @dataclass(frozen=True)
 class _Group:
-    """Tables that look alike, by source."""
+    """Tables that look alike, by their place among the others."""
 
     tables: dict[int, Table]
     reader: TableReader

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.core.errors import InputError
+from wattshed.core.progress import log
 from wattshed.readings.files import words
 from wattshed.readings.files.blobs import Blob, damaged
 from wattshed.readings.files.errors import NotReadingsError, other_commodity
@@ -18,7 +19,7 @@ from wattshed.readings.files.pieces import Understanding, Understood
 from wattshed.readings.files.reader import kind_of
 from wattshed.readings.files.timing import UTC_STAMP
 from wattshed.readings.files.unnamed import ONLY_METER, meter_id_from
-from wattshed.readings.files.zones import Offset
+from wattshed.readings.files.zones import SECOND_US, Offset, localise
 from wattshed.readings.raw import Kind
 from wattshed.readings.registers import looks_cumulative
 
@@ -32,7 +33,7 @@ _SERVICES = {"1": "gas", "2": "water"}
 _COMMODITIES = {"7": "gas", "8": "gas", "9": "water", "10": "water", "11": "water"}
 _COMMODITY_UNITS = {"169": "gas", "42": "gas or water", "119": "gas or water", "128": "water", "134": "water"}
 _FLOWS = {"": "import", "0": "import", "1": "import", "19": "export", "4": "net"}
-_ESTIMATES = {"7", "8", "9", "12"}
+_ESTIMATES = {"8", "9"}
 _MAY_ACCUMULATE = {"1", "2", "3", "9"}
 _US_SUMMER_TIME_RULE = "360E2000"
 _WINTER_SECOND, _US_ONLY_SUMMER_SECOND, _SUMMER_SECOND = 1_579_089_600, 1_584_705_600, 1_594_814_400
@@ -140,13 +141,23 @@ class _Feed:
             and (self.type_of(key).get("uom") in _UNITS or (unit and not self.type_of(key).get("uom")))
         ]
 
+    def counts_local_time(self) -> bool:
+        """Whether its epochs count the local clock: it claims UTC with American summer time, and starts at midnight."""
+        first_s = next(iter(self.series.values())).numbers[0]
+        return self.local_time.get("tzOffset") == "0" and self._is_american() and not first_s % 86_400
+
+    def _is_american(self) -> bool:
+        return self.local_time.get("dstStartRule", "").upper() == _US_SUMMER_TIME_RULE
+
     def offsets(self) -> set[Offset]:
         standard, shift = (self.local_time.get(name, "") for name in ("tzOffset", "dstOffset"))
         if not re.fullmatch(r"-?[1-9]\d{3,4}", standard):
             return set()
         winter_s, summer_s = int(standard), int(standard) + (3600 if shift == "3600" else 0)
-        american = self.local_time.get("dstStartRule", "").upper() == _US_SUMMER_TIME_RULE
-        return {(_WINTER_SECOND, winter_s), (_US_ONLY_SUMMER_SECOND if american else _SUMMER_SECOND, summer_s)}
+        return {
+            (_WINTER_SECOND, winter_s),
+            (_US_ONLY_SUMMER_SECOND if self._is_american() else _SUMMER_SECOND, summer_s),
+        }
 
 
 def _leaves(element: Any) -> dict[str, str]:
@@ -174,10 +185,13 @@ def understand_espi(source: int, blob: Blob, layout: Layout) -> Understood:
         raise NotReadingsError(
             f"{blob.name} names no unit of electricity, so it may be gas or water. If it is electricity, give --unit."
         )
+    zone = layout.stamp_tz or (feed.counts_local_time() and layout.tz) or "UTC"
+    if zone != "UTC" and not layout.stamp_tz:
+        log.info("%s counts local time as if it were UTC, so its times are read in %s.", blob.name, zone)
     columns = {"meter": "UsagePoint", "value": "IntervalReading"}
-    understanding = Understanding([blob.name], "Green Button XML", columns, "as each ReadingType says", "start", "UTC")
+    understanding = Understanding([blob.name], "Green Button XML", columns, "as each ReadingType says", "start", zone)
     offsets = feed.offsets()
-    piece = EspiPiece(source, blob.size_bytes // _BYTES_PER_READING, blob, layout)
+    piece = EspiPiece(source, blob.size_bytes // _BYTES_PER_READING, blob, layout, zone)
     return Understood(understanding, [piece], layout.tz, lambda: offsets)
 
 
@@ -187,6 +201,7 @@ class EspiPiece:
     rows: int
     blob: Blob
     layout: Layout
+    zone: str
 
     def batches(self, rows: int) -> Iterator[pl.DataFrame]:
         feed = _Feed(self.blob)
@@ -209,14 +224,15 @@ class EspiPiece:
         exponent, length_s = (reading_type.get(name) or "0" for name in ("powerOfTenMultiplier", "intervalLength"))
         if not re.fullmatch(r"[-+]?\d\d?", exponent) or not length_s.isdecimal():
             raise InputError(f"{self.blob.name}: a ReadingType has a faulty multiplier or length. Download it again.")
-        kind = kind_of(self.layout) | Kind.KEEP_LAST | (Kind.POWER if unit.power else 0)
+        kind = kind_of(self.layout) | (Kind.POWER if unit.power else 0)
         if self.layout.cumulative is None and reading_type.get("accumulationBehaviour") in _MAY_ACCUMULATE:
             order = np.argsort(start_s, kind="stable")
             kind |= (
                 Kind.REGISTER if looks_cumulative(np.zeros(len(order), int), start_s[order], values[order], True) else 0
             )
-        return pl.select(
-            timestamp=pl.Series(start_s.astype(np.int64) * 10**6).cast(UTC_STAMP),
+        return localise(pl.Series(start_s.astype(np.int64) * SECOND_US), self.zone).select(
+            "fold_s",
+            timestamp=pl.col("utc_us").cast(UTC_STAMP),
             minutes=pl.Series(np.where(duration_s > 0, duration_s, int(length_s)) / 60).round().cast(pl.Int32),
             kwh=pl.Series(values / (unit.per_kilo * 10.0 ** -int(exponent))),
             estimated=pl.Series(estimated > 0),

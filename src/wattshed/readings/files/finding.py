@@ -53,7 +53,7 @@ class Search:
 
     def blobs(self, sources: Sources) -> Iterator[Blob | Table]:
         """Files in the order given, those of a folder, glob or archive in order of name; frames as tables."""
-        given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+        given = source_list(sources)
         if not given:
             raise InputError("No files were given. Name a file, a folder or a glob.")
         for position, source in enumerate(given, 1):
@@ -145,6 +145,11 @@ class Search:
         if _NOT_DATA.fullmatch(base_name):
             self.skipped[name] = "not a table"
         return name not in self.skipped
+
+
+def source_list(sources: Sources) -> list[Sources]:
+    """One source or several, as a list that can be gone through again."""
+    return list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
 
 
 def documents_in(blob: Blob) -> Sequence[Document]:

@@ -186,6 +186,11 @@ def date_order(samples: Iterable[pl.Series], source: str, *, unbroken: bool) -> 
         seen = pl.concat([seen, doubtful]).unique(maintain_order=True)
         if seen.is_empty():
             return None
+        if unbroken and seen["c"].str.len_bytes().max() == 2 and seen["c"].n_unique() > 2 * seen["a"].n_unique():
+            raise InputError(
+                f"{source}: dates such as {seen['mark'][0].join(seen['a', 'b', 'c'].row(0))} seem to start with a "
+                "two-digit year. Write them like 2024-01-31, or give --dates if they end with the year."
+            )
         days = {order: seen.select(_date(order)).to_series() for order in ("day-first", "month-first")}
         if len({read.null_count() for read in days.values()}) > 1:
             return min(days, key=lambda order: days[order].null_count())
