@@ -46,6 +46,11 @@ def test_a_target_out_of_reach_gets_the_most_that_can_be_had():
     assert (ranking.reached, ranking.count, ranking.firm_kw(ranking.count)) == (False, 2, 5)
 
 
+def test_where_nothing_is_firm_everyone_who_might_help_is_called():
+    ranking = knapsack([[0], [3]], 1, whim=0.5).solve()
+    assert (ranking.reached, ranking.chosen.tolist()) == (False, [1])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sweep_is_within_one_meter_of_trying_every_set(seed):
     rng = np.random.default_rng(seed)

@@ -101,9 +101,11 @@ def test_missing_estimated_and_dead_readings_earn_no_credit(fleet, sound):
     assert result.baseline.filter(meter_id=estimated, event_id="1")["kwh"].sum() == 0
 
 
-def test_participants_by_event(fleet):
+@pytest.mark.parametrize("method", ["regression", "high-4-of-5"])
+def test_participants_by_event_in_shards_where_nobody_was_called(fleet, method, monkeypatch):
+    monkeypatch.setattr(shard, "MOST_CELLS", 80_000)
     called = pl.DataFrame({"meter_id": ["m0001", "m0002", "m0002", "m0003"], "event_id": ["2", "2", "5", None]})
-    pairs = settle(fleet, participants=called).savings.select("meter_id", "event_id").rows()
+    pairs = settle(fleet, participants=called, method=method).savings.select("meter_id", "event_id").rows()
     assert pairs == [("m0001", "2"), ("m0002", "2"), ("m0002", "5"), *(("m0003", event) for event in "123456")]
 
 

@@ -24,20 +24,22 @@ def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForeca
     label = "Scenario: " * selection.scenario
     if outlook.reached:
         findings = [f"{label}Call {call} {when}, to cut {target} in every interval {surely}."]
-    elif outlook.meters:
+    elif outlook.firm_kw:
         most = f"The most that can be had in every interval {surely} is {power(outlook.firm_kw)}, from {call}"
         findings = [f"{label}{target} is out of reach {when}. {most}."]
     else:
         findings = [f"{label}{target} is out of reach {when}. No reduction at all can be counted on {surely}."]
+        findings += [f"The best that can be done is to call {call}."] * bool(outlook.meters)
     if largest := selection.largest:
         shares = [
             f"{percent(row['expected_kw'] / outlook.expected_kw)} from {brief(row['name'])}"
             for row in mix.head(_NAMED_SEGMENTS).iter_rows(named=True)
         ]
+        at_risk_kw = max(outlook.firm_kw - outlook.firm_kw_without_largest, 0)
         findings += [
             f"They are expected to shed {power(outlook.expected_kw)}, of which {listing(shares)}.",
             f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that. If it does "
-            f"nothing, {power(outlook.firm_kw)} falls to {power(outlook.firm_kw_without_largest)}.",
+            f"nothing, what can be counted on falls by {power(at_risk_kw)}.",
         ]
     if outlook.reached and outlook.largest_first_meters != outlook.meters:
         rival = outlook.largest_first_meters

@@ -30,13 +30,15 @@ _STATUS_MEANINGS = {
 
 def settlement_findings(accounts: Accounts) -> list[str]:
     total, events = accounts.portfolio, accounts.event_totals
-    down = (events["direction"] == "down").all()
+    if (events["direction"] != "down").any():
+        did = f"moved their use by {energy(total.delivered_kwh)} in the direction asked"
+    elif total.delivered_kwh >= 0:
+        did = f"cut their use by {energy(total.delivered_kwh)}"
+    else:
+        did = f"did not cut their use. The reduction is {energy(total.delivered_kwh)}"
     share = f", {percent(total.delivered_kwh / total.baseline_kwh)} of the baseline" if total.baseline_kwh > 0 else ""
-    findings = [
-        f"In {count(len(events), 'event')} the meters called {'cut' if down else 'moved'} their use by "
-        f"{energy(total.delivered_kwh)}{'' if down else ' in the direction asked'}{share}: "
-        f"{power(_mean_kw(accounts))} on average."
-    ]
+    mean = power(_mean_kw(accounts))
+    findings = [f"In {count(len(events), 'event')} the meters called {did}{share}: {mean} on average."]
     if total.delivered_kwh_low is not None and total.delivered_kwh_high is not None:
         doubt = ", so it cannot be told from none" if total.delivered_kwh_low <= 0 <= total.delivered_kwh_high else ""
         findings.append(

@@ -12,7 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from wattshed.core.arrays import Floats, Ints
+from wattshed.core.arrays import Bools, Floats, Ints
 
 DRAWS = 4000
 # A sum that hangs on a few meters is far from normal, so the largest answer or not one by one.
@@ -68,6 +68,10 @@ class Knapsack:
     confidence: float
 
     @cached_property
+    def useful(self) -> Bools:
+        return np.asarray(self.offers.expected_kw.sum(1) > 0)
+
+    @cached_property
     def large(self) -> Ints:
         return np.argsort(-self.offers.expected_kw.sum(1), kind="stable")[:LARGE_METERS]
 
@@ -94,12 +98,13 @@ class Knapsack:
         offers, intervals = self.offers, self.offers.expected_kw.shape[1]
         variance_kw2 = (offers.doubt + offers.whim)[:, None] * offers.expected_kw**2 + offers.flicker_kw2
         emphasis = np.full(intervals, 1 / intervals, np.float32)
+        useless = np.where(self.useful, 0, -np.inf).astype(np.float32)
         best = latest = self.rank(offers.expected_kw @ emphasis)
         for step, caution in enumerate(_CAUTIONS, 2):
             emphasis += (latest.weakest_share() - emphasis) / step
             spread_kw = np.sqrt(variance_kw2[latest.chosen].sum(0) @ emphasis)
             price = caution * NormalDist().inv_cdf(self.confidence) / (2 * spread_kw) if spread_kw else 0
-            latest = self.rank(offers.expected_kw @ emphasis - price * (variance_kw2 @ emphasis))
+            latest = self.rank(offers.expected_kw @ emphasis - price * (variance_kw2 @ emphasis) + useless)
             best = min(best, latest, key=Ranking.cost)
         return best
 
@@ -168,4 +173,6 @@ class Ranking:
             firm_kw.append(self.firm_kw(count))
             if firm_kw[-1] >= target_kw:
                 return bisect_left(range(count), target_kw, counts[index - 1], key=self.firm_kw)
-        return counts[int(np.argmax(firm_kw))]
+        # Where nothing is firm, the best that can be done is to call everyone of whom anything is expected.
+        useful = np.flatnonzero(self._knapsack.useful[self.order]).max(initial=-1) + 1
+        return int(min(counts[np.argmax(firm_kw)], useful) if max(firm_kw) else useful)

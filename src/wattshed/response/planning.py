@@ -76,7 +76,7 @@ class Selection:
         if not self.outlook.meters:
             return None
         top = self.chosen.sort("expected_kw", descending=True, maintain_order=True).row(0, named=True)
-        share = round(top["expected_kw"] / self.outlook.expected_kw, 4)
+        share = round(top["expected_kw"] / self.outlook.expected_kw, 6)
         return {"meter_id": top["meter_id"], "expected_kw": top["expected_kw"], "share": share}
 
     @property

@@ -42,7 +42,8 @@ class Regression:
         anchors, others, like = self.window.anchors, kwh[1:], self.window.like[1:]
         like_days = (~np.isnan(others[like][:, self.window.event_columns])).sum(0).min(0)
         _fill_gaps(others, self.precision, like)
-        usual_kwh = (self.day_weights @ others.reshape(len(others), kwh[0].size)).reshape(-1, *kwh.shape[1:])
+        usual_kwh = self.day_weights @ others.reshape(len(others), kwh[0].size)
+        usual_kwh = usual_kwh.reshape(len(usual_kwh), *kwh.shape[1:])
         surprise_kwh = np.nan_to_num(kwh[[0, *self.trials], :anchors] - usual_kwh[:, :anchors])
         return usual_kwh[:, anchors:] + self.carry @ surprise_kwh, like_days < AMPLE_LIKE_DAYS
 
