@@ -14,7 +14,7 @@ from wattshed.forecasting.groups import Grouping, sum_groups
 from wattshed.forecasting.history import LATE_DAYS, build_history, near_events
 from wattshed.forecasting.notes import NOTABLE_CHANGE
 from wattshed.forecasting.prediction import GroupForecast, forecast_groups
-from wattshed.forecasting.settings import TOTAL, ForecastSettings
+from wattshed.forecasting.settings import SET_ASIDE, TOTAL, ForecastSettings
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
 
@@ -67,6 +67,7 @@ def replay(fleet: Fleet, grouping: Grouping, settings: ForecastSettings, origins
         raise InputError(f"{fleet.name}: no reading is left to score in the period tested. Ask for more --origins.")
     sentences = [f"In {count} of {len(starts)} forecasts: {note}" for note, count in notes.most_common(MOST_NOTES)]
     scores = _scores(tallies, names, horizons, methods)
+    scores = scores.filter((pl.col("series") != SET_ASIDE) | (pl.col("points").sum().over("series") > 0))
     return Replay(scores, pl.concat(totals), len(starts), scored, sentences, settings)
 
 

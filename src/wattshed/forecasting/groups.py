@@ -45,9 +45,7 @@ def group_meters(fleet: Fleet, labels: pl.DataFrame | None) -> Grouping:
             "Give labels whose meter_id matches the readings'."
         )
     if unlabelled:
-        log.warning(
-            "%s of %s meters have no label; they are forecast as series -1.", f"{unlabelled:,}", f"{len(meters):,}"
-        )
+        log.warning("%s of %s meters have no label; they go in segment -1.", f"{unlabelled:,}", f"{len(meters):,}")
     meters = meters.with_columns(segment.fill_null(SET_ASIDE))
     order = segment == SET_ASIDE, segment.cast(pl.Int64, strict=False), segment
     groups = meters.select(segment.unique()).sort(order, nulls_last=True).with_row_index("group")

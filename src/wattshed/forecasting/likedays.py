@@ -14,12 +14,12 @@ from wattshed.forecasting.timeline import Outlook, Paths, Stage, Timeline
 from wattshed.forecasting.weather import Weather
 from wattshed.forecasting.weekly import weekly_effect
 
-BLEND_MEMORY_DAYS = 35.0
+BLEND_MEMORY_DAYS = 50.0
 # How many independent observations a day of trials is worth, in the first day ahead.
-OBSERVATIONS_PER_DAY = 2.0
+OBSERVATIONS_PER_DAY = 3.0
 # The total's signals enter by how they differ from a series' own, up to this multiple of the usual difference, so
 # that an upset in one series does not spread to the others.
-SHARED_PRIOR, SHARED_LIMIT = 0.1, 1.5
+SHARED_PRIOR, SHARED_LIMIT = 0.1, 2.5
 
 _SHARED = [index for index, signal in enumerate(SIGNALS) if signal.shared]
 _PRIOR = np.array([signal.prior for signal in SIGNALS] + [SHARED_PRIOR] * len(_SHARED))

@@ -9,7 +9,7 @@ import polars as pl
 
 from wattshed.core.arrays import Bools, Floats
 from wattshed.core.progress import track
-from wattshed.core.threads import ordered_map
+from wattshed.core.threads import ordered_map, single_threaded_blas
 from wattshed.forecasting import notes
 from wattshed.forecasting.bands import band
 from wattshed.forecasting.history import History, build_history, recent_loads
@@ -71,10 +71,11 @@ class _Row:
     fallbacks: list[str]
 
 
+@single_threaded_blas()
 def forecast_groups(loads: GroupLoads, names: Sequence[str], settings: ForecastSettings) -> GroupForecast:
     """Forecast each group of `loads`, called `names`, and their total, from the end of its grid.
 
-    A group called -1 is left out if none of its meters has a recent reading. A lone group may be called
+    A group called -1 is left out if it has no load. A lone group may be called
     `total`, and is then given once.
     """
     loads = recent_loads(loads)
@@ -89,7 +90,7 @@ def forecast_groups(loads: GroupLoads, names: Sequence[str], settings: ForecastS
     _make_coherent(kwh, low_kwh, high_kwh, history, trust_total=settings.forecaster != "arima")
 
     idle = {
-        row for row, name in enumerate(names) if name == TOTAL or (name == SET_ASIDE and not loads.meters[row].any())
+        row for row, name in enumerate(names) if name == TOTAL or (name == SET_ASIDE and _is_empty(history.kwh[row]))
     }
     kept = [row for row in range(len(names) + 1) if row not in idle]
     kept_names = [[*names, TOTAL][row] for row in kept]

@@ -7,7 +7,7 @@ import numpy as np
 from wattshed.core.arrays import Floats
 
 # The scale turns from linear to logarithmic at this share of a series' mean magnitude.
-KNEE_SHARE = 0.5
+KNEE_SHARE = 0.4
 # Nothing is forecast further than this outside the history's range: at most a factor of about three.
 HEADROOM = 1.2
 

@@ -16,14 +16,17 @@ from wattshed.forecasting.timeline import Rows, Timeline
 
 USUAL_MEMORY_DAYS = 10.0
 SHAPE_MEMORIES_DAYS = (0.3, 3.0, 50.0)
+# A past day weighs e to the minus this, if it differs from yesterday as much as past days usually do.
+LIKENESS_SHARPNESS, LIKENESS_MEMORY_DAYS = 5.0, 30.0
 # Shapes are taken about this slow level, so that a change of level does not look like one of shape.
 SHAPE_LEVEL_HOURS = 36.0
-LEVEL_MEMORIES_HOURS = (0.01, 1.5, 6.0, 72.0)
+LEVEL_MEMORIES_HOURS = (0.01, 1.0, 4.0, 120.0)
 # This share of the last days' change of shape is expected to repeat, and so is no news about the level.
 REPEATED_SHARE, REPEATED_MEMORY_DAYS = 0.3, 2.0
 # A step is a gap between the levels of two memories. It counts in full at the larger multiple of the usual gap.
 STEP_MEMORIES_HOURS, STEP_MULTIPLES, USUAL_GAP_HOURS = (3.5, 48.0), (2.3, 4.5), 480.0
-SMALLEST_GAP = 1e-6
+# Keeps a ratio defined for a series without noise.
+TINY = 1e-6
 BIAS_UNIT = 0.1
 ARIMA_DAYS = 28
 
@@ -44,10 +47,12 @@ SHAPES = {
     "yesterday": Signal(0.15, shared=True),
     "last days": Signal(0.25, shared=True),
     "last weeks": Signal(0.0),
+    "days like yesterday": Signal(0.15),
     "usual": Signal(0.0),
     "yesterday's detail": Signal(0.05, shared=True),
     "last days' detail": Signal(0.3, shared=True),
     "last weeks' detail": Signal(0.1),
+    "detail of days like yesterday": Signal(0.15),
     "usual detail": Signal(-0.1),
 }
 # Several signals may read one level, to let its weight fall with the lead as the data wants.
@@ -108,7 +113,8 @@ def read_signals(values: Floats, timeline: Timeline, order: arima.Order | None) 
     usual = _at_origins(usual_means.after, timeline)[0]
     usual = np.where(np.isnan(usual), level[last, None].astype(np.float32), usual)
     days = _at_origins(fading_means(values - level, [USUAL_MEMORY_DAYS, *SHAPE_MEMORIES_DAYS], slot).after, timeline)
-    _, smooth, detail = timeline.split(_or_zero(np.concatenate([days[1:] - days[0], usual[None]])))
+    departures = np.concatenate([days[1:], _days_like(days[1], timeline)[None]]) - days[0]
+    _, smooth, detail = timeline.split(_or_zero(np.concatenate([departures, usual[None]])))
 
     left = values - usual_means.before[0]
     day_level = _running_mean(left, timeline.slots)[last]
@@ -129,6 +135,24 @@ def _at_origins(means: Floats, timeline: Timeline) -> Floats:
     return padded.take(timeline.latest, 1)
 
 
+def _days_like(yesterdays: Floats, timeline: Timeline) -> Floats:
+    """For each origin, a mean of earlier origins' yesterdays that favours those shaped like its own.
+
+    After a change of routine, such as a school holiday or new switching times, this forgets the old one at once.
+    """
+    shapes = _or_zero(yesterdays)
+    shapes -= shapes.mean(1, keepdims=True)
+    products = shapes @ shapes.T
+    distances = np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0)
+    age_days = timeline.days_between_origins
+    weights = np.exp(-np.abs(age_days) / np.float32(LIKENESS_MEMORY_DAYS)) * (age_days > 0.5)
+    usual_distance = (weights * distances).sum(1, keepdims=True) / (weights.sum(1, keepdims=True) + TINY) + TINY
+    weights *= np.exp(-LIKENESS_SHARPNESS * np.minimum(distances / usual_distance, 4))
+    total = weights.sum(1, keepdims=True)
+    like: Floats = weights @ shapes / np.where(total > 0, total, np.nan)
+    return like
+
+
 def _or_zero(values: Floats) -> Floats:
     return np.where(np.isnan(values), 0, values)
 
@@ -145,7 +169,7 @@ def _step(left: Floats, hours: float) -> Floats:
     """A recent change of level, where it is too large to be the noise that usually dies away."""
     recent, earlier = fading_means(left, np.array(STEP_MEMORIES_HOURS) / hours).after
     gap = recent - earlier
-    usual_gap = fading_means(np.abs(gap), [USUAL_GAP_HOURS / hours]).after[0] + SMALLEST_GAP
+    usual_gap = fading_means(np.abs(gap), [USUAL_GAP_HOURS / hours]).after[0] + TINY
     step: Floats = gap * np.interp(np.abs(gap) / usual_gap, STEP_MULTIPLES, [0, 1])
     return step
 

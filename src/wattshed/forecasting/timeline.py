@@ -15,7 +15,7 @@ TRIAL_DAYS, TRIAL_OFFSETS_HOURS = 56, (-3.0, -1.25, 0.0, 1.25, 3.0)
 WARM_UP_DAYS = 3
 # The horizon is cut at these days ahead, and each stage is tried on at most this many evenly spaced leads.
 STAGE_ENDS_DAYS, LEADS_PER_STAGE = (1, 2, 4, 7), 48
-SMOOTHING_HOURS = 1.0
+SMOOTHING_HOURS = 1.25
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,11 @@ class Timeline:
         moments = np.unique(self.known - self.slots * np.arange(TRIAL_DAYS + 1)[:, None] + offsets)
         earliest = max(min(WARM_UP_DAYS * self.slots, self.known // 2), self.slots)
         return np.append(moments[(moments >= earliest) & (moments < self.known)], self.known)
+
+    @cached_property
+    def days_between_origins(self) -> Floats:
+        """(origins, origins): how long before the first the second falls."""
+        return np.asarray((self.origins[:, None] - self.origins) / self.slots, np.float32)
 
     @cached_property
     def stages(self) -> list[Stage]:

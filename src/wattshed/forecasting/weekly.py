@@ -3,13 +3,15 @@
 import numpy as np
 
 from wattshed.core.arrays import Floats
-from wattshed.forecasting.ridge import robust_ridge
+from wattshed.forecasting.ridge import NEGLIGIBLE_ERROR, robust_ridge
 from wattshed.forecasting.timeline import SATURDAY, Timeline
 
-LONG_MEMORY_DAYS, SHORT_MEMORY_DAYS = 50.0, 10.0
+LONG_MEMORY_DAYS, SHORT_MEMORY_DAYS = 150.0, 10.0
 # Prior trust in like days (weekdays or weekends), in what their latest add, and in what the same weekday adds.
-WEEK_PRIOR = np.array([0.6, 0.2, 0.2])
+WEEK_PRIOR = np.array([0.5, 0.1, 0.1])
 WEEK_STIFFNESS = 4.0
+# A pattern is dropped under the first of these many standard errors, and kept whole over the second.
+TRUSTED_STANDARD_ERRORS = (0.7, 1.8)
 # How many independent observations a day holds of its mean, its smooth shape and its detail.
 OBSERVATIONS_PER_DAY = (1.0, 4.0, 12.0)
 
@@ -42,11 +44,19 @@ def weekly_effect(values: Floats, timeline: Timeline) -> Floats:
     for parts, target, count in zip(
         timeline.split(patterns), timeline.split(actual), OBSERVATIONS_PER_DAY, strict=True
     ):
-        weights = np.full(target.size, count / target.shape[1])
-        trust = robust_ridge(parts[:, usable].reshape(3, -1), target.ravel(), weights, WEEK_PRIOR, WEEK_STIFFNESS)
-        effect += np.tensordot(np.clip(trust, 0, 1), parts, 1)
+        effect += np.tensordot(_trust(parts[:, usable].reshape(3, -1), target, count), parts, 1)
     by_interval: Floats = effect[day, grid.slot]
     return by_interval
+
+
+def _trust(patterns: Floats, actual: Floats, observations_per_day: float) -> Floats:
+    """How much of each pattern shows in the days (rows of `actual`) that it was not made from."""
+    weight, target = observations_per_day / actual.shape[1], actual.ravel()
+    shares = robust_ridge(patterns, target, np.full(len(target), weight), WEEK_PRIOR, WEEK_STIFFNESS)
+    variance = np.sum((target - shares @ patterns) ** 2) / max(len(target), 1) + NEGLIGIBLE_ERROR**2
+    standard_errors = (weight * (patterns**2).sum(1) / variance + WEEK_STIFFNESS) ** -0.5
+    trust: Floats = np.minimum(shares, 1) * np.interp(shares / standard_errors, TRUSTED_STANDARD_ERRORS, [0, 1])
+    return trust
 
 
 def _weighted_days(weights: Floats, table: Floats) -> Floats:

@@ -7,7 +7,14 @@ import polars as pl
 from wattshed.forecasting.backtesting import NAIVE_LAG_DAYS, WHOLE_HORIZON, Replay
 from wattshed.forecasting.settings import TOTAL
 from wattshed.report import charts, wording
-from wattshed.report.forecast import MOST_LISTED, horizon_words, method_words, series_color, series_title
+from wattshed.report.forecast import (
+    MOST_LISTED,
+    horizon_words,
+    method_words,
+    series_color,
+    series_mention,
+    series_title,
+)
 from wattshed.report.page import Chart, Page, Section, Table
 
 MOST_POINTS_DRAWN = 3000
@@ -52,9 +59,10 @@ def backtest_findings(replay: Replay) -> list[str]:
     left_out = f", leaving out {wording.count(ours['mape_left_out'], 'interval')} of zero load" * (
         ours["mape_left_out"] > 0
     )
+    made = f"{wording.count(replay.origins, 'forecast')} of {horizon_words(settings.horizon_minutes)}"
+    against = f", against {wording.listing(naive)}" if naive else ""
     findings = [
-        f"Over {wording.count(replay.origins, 'forecast')} of {horizon_words(settings.horizon_minutes)}, the total was "
-        f"off by {_percent(ours['wape'])} (WAPE)" + (f", against {wording.listing(naive)}." if naive else "."),
+        f"Over {made}, the total was off by {_percent(ours['wape'])} (WAPE){against}.",
         f"Its 90% band held {_percent(ours['coverage'])} of intervals. Its MAPE was {_percent(ours['mape'])}{left_out}.",
     ]
     scored = {name: scores for name, scores in by_series.items() if scores[settings.forecaster]["wape"] is not None}
@@ -66,8 +74,8 @@ def backtest_findings(replay: Replay) -> list[str]:
             for name, scores in scored.items()
         )
         findings.append(
-            f"Segments' errors run from {_percent(errors[best])} ({series_title(best)}) to {_percent(errors[worst])} "
-            f"({series_title(worst)}). The forecast beat the naive ones in {ahead:,} of {len(scored):,}."
+            f"Segments' errors run from {_percent(errors[best])} ({series_mention(best)}) to {_percent(errors[worst])} "
+            f"({series_mention(worst)}). The forecast beat the naive ones in {ahead:,} of {len(scored):,}."
         )
     if settings.weather is not None and settings.forecaster != "arima":
         findings.append(

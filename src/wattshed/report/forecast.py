@@ -38,7 +38,7 @@ def forecast_findings(forecast: GroupForecast, titles: Titles = None) -> list[st
     at_peak_kwh = np.maximum(forecast.kwh[:-1, peak], 0)
     if len(at_peak_kwh) > 1 and at_peak_kwh.any():
         makers = [
-            f"{series_title(forecast.names[row], titles)} ({wording.percent(at_peak_kwh[row] / at_peak_kwh.sum())})"
+            f"{series_mention(forecast.names[row], titles)} ({wording.percent(at_peak_kwh[row] / at_peak_kwh.sum())})"
             for row in _largest_at_peak(forecast, MOST_NAMED)
             if at_peak_kwh[row]
         ]
@@ -58,11 +58,17 @@ def forecast_sections(forecast: GroupForecast, titles: Titles = None) -> list[Se
 
 
 def series_title(name: str, titles: Titles = None) -> str:
-    """A series as a sentence names it."""
+    """A series as a heading or a table names it."""
     special = {TOTAL: "all meters", SET_ASIDE: "meters in no segment"}
     return wording.brief(
         (titles or {}).get(name) or special.get(name) or (f"segment {name}" if _is_number(name) else name)
     )
+
+
+def series_mention(name: str, titles: Titles = None) -> str:
+    """A series as a sentence names it: in quotes, unless it goes by its number."""
+    plain = name == SET_ASIDE or (_is_number(name) and not titles)
+    return series_title(name) if plain else f"“{series_title(name, titles)}”"
 
 
 def series_color(name: str, row: int) -> str:

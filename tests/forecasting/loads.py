@@ -1,0 +1,44 @@
+"""Loads with a known pattern, and a short way to forecast them."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+from readings.fleets import MONDAY
+
+from wattshed.forecasting.prediction import forecast_groups
+from wattshed.forecasting.settings import ForecastSettings
+from wattshed.readings.grid import TimeGrid
+from wattshed.readings.loads import GroupLoads
+
+
+def grid_of(length, minutes=60, tz="UTC", start=MONDAY):
+    return TimeGrid(int(start.timestamp()), minutes, length, tz)
+
+
+def pattern(grid):
+    """An evening peak, and lower weekends."""
+    hour = grid.minute_of_day / 60
+    return (2 + 3 * np.exp(-(((hour - 18) / 2) ** 2))) * np.where(grid.weekend, 0.6, 1)
+
+
+def noisy(kwh, rows=1, noise=0.03, seed=0):
+    return kwh * (1 + noise * np.random.default_rng(seed).standard_normal((rows, np.shape(kwh)[-1])))
+
+
+def predict(kwh, grid=None, **settings):
+    """Forecast rows of `kwh`, each one meter that is absent where it is NaN."""
+    kwh = np.atleast_2d(kwh)
+    present, zeros = 1.0 - np.isnan(kwh), np.zeros(kwh.shape)
+    grid = (grid or grid_of(0)).window(0, kwh.shape[1])
+    loads = GroupLoads(grid, np.nan_to_num(kwh), zeros, zeros, present, present)
+    return forecast_groups(loads, [str(row) for row in range(len(kwh))], ForecastSettings(**settings))
+
+
+def wape(forecast_kwh, actual_kwh):
+    return np.abs(forecast_kwh - actual_kwh).sum() / np.abs(actual_kwh).sum()
+
+
+def events_at(*hours):
+    """Events from pairs of hours after the start."""
+    return pl.DataFrame([[MONDAY + timedelta(hours=h) for h in pair] for pair in hours], ["start", "end"], orient="row")

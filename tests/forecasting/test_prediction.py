@@ -1,0 +1,181 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from forecasting.loads import events_at, grid_of, noisy, pattern, predict, wape
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wattshed.arima import Order, fit
+from wattshed.forecasting.fading import fading_means
+from wattshed.forecasting.signals import read_signals
+from wattshed.forecasting.timeline import Rows, Timeline
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+DAY, WEEK = 24, 168
+TRUTH = pattern(grid_of(7 * WEEK))
+KNOWN = 5 * WEEK
+
+
+def test_fading_means_equal_their_definition():
+    rng = np.random.default_rng(0)
+    values, kind = np.where(rng.random(60) < 0.3, np.nan, rng.random(60)), rng.integers(0, 3, 60)
+    before, after = fading_means(values, [4.0], kind)
+    for index in range(60):
+        own = np.flatnonzero(kind[: index + 1] == kind[index])
+        weights = np.exp(-np.arange(len(own))[::-1] / 4) * ~np.isnan(values[own])
+        expected = np.nansum(weights * values[own]) / weights.sum() if weights.any() else np.nan
+        assert after[0, index] == pytest.approx(expected, nan_ok=True)
+        assert before[0, index] == pytest.approx(after[0, own[-2]] if len(own) > 1 else np.nan, nan_ok=True)
+
+
+def test_signals_use_nothing_after_their_origin():
+    timeline, values = Timeline.after(grid_of(KNOWN), DAY, None), noisy(TRUTH[:KNOWN])[0]
+    rows = Rows(timeline.origins[80:81], np.arange(DAY))
+    changed = np.where(np.arange(KNOWN) < rows.origins[0], values, 9 - values)
+    # With no coefficients to fit, ARIMA's forecast cannot know the later values either.
+    first, second = (read_signals(series, timeline, Order(0, 1, 0)).at(rows) for series in (values, changed))
+    for ours, theirs in zip(first, second, strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-5)
+
+
+@pytest.mark.parametrize("minutes", [5, 7, 15, 60])
+def test_a_week_ahead_follows_the_day_and_the_week(minutes):
+    grid = grid_of(6 * WEEK * 60 // minutes, minutes)
+    truth, steps = pattern(grid), WEEK * 60 // minutes
+    forecast = predict(noisy(truth[:-steps], 2), grid, horizon_minutes=60 * WEEK)
+    assert wape(forecast.kwh[0], truth[-steps:]) < 0.02
+    assert forecast.notes == []
+
+
+def test_the_horizon_does_not_change_the_hours_that_it_shares():
+    short, long = (predict(noisy(TRUTH[:KNOWN], 2), horizon_minutes=minutes) for minutes in (15, 60 * WEEK))
+    assert short.grid.length == 1
+    assert short.kwh[:, 0] == pytest.approx(long.kwh[:, 0], rel=1e-5)
+
+
+@pytest.mark.parametrize("month_day", [(3, 29), (10, 25)])
+def test_the_peak_keeps_its_local_hour_across_a_clock_change(month_day):
+    grid = grid_of(KNOWN + 2 * DAY, tz="Europe/London", start=datetime(2026, *month_day, tzinfo=UTC))
+    grid = grid.window(-KNOWN - 3, grid.length)
+    forecast = predict(noisy(pattern(grid)[:KNOWN]), grid, horizon_minutes=120 * DAY)
+    assert forecast.grid.time_at(forecast.peak).hour == 18
+    assert wape(forecast.kwh[0], pattern(grid)[KNOWN:]) < 0.03
+
+
+def test_a_holiday_is_forecast_as_a_sunday():
+    good_friday = grid_of(DAY, start=datetime(2026, 4, 3, tzinfo=UTC))
+    grid = good_friday.window(-KNOWN, KNOWN)
+    plain, holiday = (predict(noisy(pattern(grid)), grid, holidays=country).kwh[0] for country in (None, "GB"))
+    assert wape(plain, pattern(good_friday)) < 0.03
+    assert wape(holiday, 0.6 * pattern(good_friday)) < 0.03
+
+
+def test_exports_are_forecast_below_zero_and_idle_hours_at_zero():
+    sun = np.maximum(np.sin((np.arange(KNOWN + DAY) % DAY - 6) * np.pi / 12), 0)
+    solar, idle = TRUTH[: KNOWN + DAY] - 6 * sun, sun
+    forecast = predict(noisy(np.array([solar, idle])[:, :KNOWN], 2))
+    assert wape(forecast.kwh[0], solar[KNOWN:]) < 0.06
+    assert forecast.kwh[0, 12] < -3
+    assert forecast.kwh_low[1].min() >= 0
+    assert forecast.kwh[1, :5].max() < 0.02
+
+
+def test_a_step_in_level_is_mostly_followed_within_hours():
+    kwh = noisy(TRUTH[:KNOWN], noise=0.1)
+    kwh[:, -10:] *= 2
+    # These hours have not yet been seen at the new level, so like days alone would give 1.
+    assert predict(kwh).kwh[0, :14].sum() / TRUTH[KNOWN : KNOWN + 14].sum() > 1.5
+
+
+def test_events_are_kept_out_of_the_fit():
+    spans = [(KNOWN - back * DAY + 17, KNOWN - back * DAY + 20) for back in (1, 2, 4)]
+    kwh = noisy(TRUTH[:KNOWN])
+    for start, end in spans:
+        kwh[:, start - 2 : end + 3] *= [1.3, 1.3, 0.3, 0.3, 0.3, 1.5, 1.3, 1.1]
+    told = predict(kwh, events=events_at(*spans, (KNOWN + 17, KNOWN + 19)))
+    assert told.kwh[0, 18] == pytest.approx(TRUTH[KNOWN + 18], rel=0.03)
+    assert predict(kwh).kwh[0, 18] < 0.9 * TRUTH[KNOWN + 18]
+    assert told.notes == ["An event falls within the horizon. The forecast is of the load without it."]
+
+
+class TestWeather:
+    temperature_c = np.interp(np.arange(len(TRUTH)), DAY * np.arange(50), np.random.default_rng(1).uniform(0, 12, 50))
+    temperature_c[KNOWN - DAY : KNOWN + DAY] = np.linspace(12, 0, 2 * DAY)
+    kwh = TRUTH * (1 + 0.08 * (15 - temperature_c))
+    table = pl.DataFrame({"timestamp": grid_of(len(TRUTH)).timestamps, "temperature_c": temperature_c})
+
+    def predict(self, weather):
+        return predict(noisy(self.kwh[:KNOWN]), weather=weather)
+
+    def test_a_cold_snap_is_foreseen(self):
+        actual = self.kwh[KNOWN : KNOWN + DAY]
+        assert wape(self.predict(self.table).kwh[0], actual) < 0.4 * wape(self.predict(None).kwh[0], actual)
+
+    @pytest.mark.parametrize("hours", [0, 10])
+    def test_weather_that_stops_early_is_named_and_used_as_far_as_it_goes(self, hours):
+        forecast = self.predict(self.table[: KNOWN + hours])
+        assert forecast.kwh[0, :hours] == pytest.approx(self.predict(self.table).kwh[0, :hours], rel=0.01)
+        assert forecast.kwh[0, hours:] == pytest.approx(self.predict(None).kwh[0, hours:])
+        assert "The weather stops before the horizon does" in forecast.notes[0]
+
+    def test_too_little_weather_is_named(self):
+        forecast = self.predict(self.table[KNOWN - DAY :])
+        assert forecast.kwh == pytest.approx(self.predict(None).kwh)
+        assert "so it is not used" in forecast.notes[0]
+
+
+def test_bands_hold_nine_intervals_in_ten():
+    rng = np.random.default_rng(2)
+    wander = np.array([np.convolve(row, 0.9 ** np.arange(60), "same") for row in rng.normal(0, 0.03, (40, len(TRUTH)))])
+    kwh = noisy(TRUTH * np.exp(wander), 40, noise=0.1)
+    known = KNOWN + 2 * DAY
+    forecast, actual = predict(kwh[:, :known]), kwh[:, known : known + DAY]
+    assert 0.85 < ((forecast.kwh_low[:-1] <= actual) & (actual <= forecast.kwh_high[:-1])).mean() < 0.95
+
+
+def test_many_spiky_meters_do_not_shrink_the_total():
+    kwh = 0.1 + 2.0 * (np.random.default_rng(3).random((60, 4 * WEEK)) < 0.2)
+    assert predict(kwh).kwh[-1].mean() == pytest.approx(60 * 0.5, rel=0.12)
+
+
+def test_plain_arima_is_the_model_on_the_raw_series():
+    kwh = noisy(TRUTH[:KNOWN], 2)
+    forecast = predict(kwh, forecaster="arima", order=Order(2, 1, 2))
+    assert forecast.kwh[0] == pytest.approx(fit(kwh[0], (2, 1, 2)).forecast(kwh[0], DAY))
+    assert forecast.models[0] == "ARIMA(2,1,2)"
+
+
+def test_a_short_history_works_and_names_its_fallbacks():
+    forecast = predict(TRUTH[:DAY])
+    assert wape(forecast.kwh[0], TRUTH[:DAY]) < 0.05
+    for words in ("only 1.0 days", "like days alone", "calibrate the band"):
+        assert words in " ".join(forecast.notes)
+
+
+def test_a_group_whose_meters_have_all_left_is_zero_and_named():
+    kwh = noisy(TRUTH[:KNOWN], 2)
+    kwh[1, -WEEK:] = np.nan
+    forecast = predict(kwh)
+    assert not forecast.kwh_high[1].any()
+    assert forecast.kwh[2] == pytest.approx(forecast.kwh[0])
+    assert any(note.startswith("Series '1'") for note in forecast.notes)
+
+
+@given(
+    length=st.sampled_from([1, 2, 5, 23, 30, 60, 100, 400]),
+    missing=st.sampled_from([0, 0.3, 0.9]),
+    offset=st.sampled_from([-5, 0, 1e6]),
+    noise=st.sampled_from([0, 1]),
+    hours=st.sampled_from([1, 30, WEEK]),
+    forecaster=st.sampled_from(["like-days", "arima"]),
+)
+def test_any_history_gives_finite_ordered_forecasts_that_sum(length, missing, offset, noise, hours, forecaster):
+    rng = np.random.default_rng(length)
+    kwh = np.where(rng.random((3, length)) < missing, np.nan, offset + noise * rng.standard_cauchy((3, length)))
+    forecast = predict(kwh, horizon_minutes=60 * hours, forecaster=forecaster)
+    assert np.isfinite([forecast.kwh_low, forecast.kwh_high]).all()
+    assert ((forecast.kwh_low <= forecast.kwh) & (forecast.kwh <= forecast.kwh_high)).all()
+    assert forecast.kwh[:-1].sum(0) == pytest.approx(forecast.kwh[-1])
