@@ -64,7 +64,7 @@ def print_decoder_table():
             states = decode(problem, observed)
             runs.append((time.perf_counter() - start, error(problem.means[np.arange(chains), states], outputs)))
         seconds, errors = np.transpose(runs)
-        print(f"| {name} | {chains} | {1000 * np.median(seconds):.3g} | {errors.mean():.4f} |", flush=True)
+        print(f"| {name} | {chains} | {1000 * np.median(seconds):,.2f} | {errors.mean():.4f} |", flush=True)
 
 
 def in_own_process(function, *arguments):
