@@ -2,18 +2,18 @@
 
 import argparse
 import gzip
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import measure
 
 STEPS_PER_METER = 14 * 96
 BYTES_PER_ROW = 41
@@ -62,17 +62,8 @@ def write_local(rows: pl.LazyFrame, path: Path) -> None:
     )
 
 
-def measure(script: str, *arguments: object) -> tuple[float, float]:
-    """The best of two runs in seconds, start-up included, and the peak memory in GB."""
-    runs = []
-    for _ in range(2):
-        start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, "-c", script, *map(str, arguments)])
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            raise SystemExit(f"A run failed with status {status}")
-        runs.append((time.perf_counter() - start, usage.ru_maxrss / 1e6))
-    return min(runs)
+def best_of_two(script: str, *arguments: object) -> tuple[float, float]:
+    return min(measure(sys.executable, "-c", script, *arguments) for _ in range(2))
 
 
 def main() -> None:
@@ -84,13 +75,16 @@ def main() -> None:
         ("Clean CSV, gzip", write_gzip, meters // 5, ","),
         ("Local end stamps, kW, decimal commas", write_local, meters // 5, ";"),
     ]
+    print("Whole processes, start-up included. In brackets, wattshed's time over polars'.\n")
     print("| Input | Readings | MB | wattshed | Peak memory | polars, times as text | polars, times parsed |")
     print("|---|---:|---:|---:|---:|---:|---:|")
     for name, write, count, separator in cases:
         with tempfile.TemporaryDirectory() as folder:
-            write(fleet(count), path := Path(folder) / "readings.csv")
-            ours_s, peak_gb = measure(READ, path, ZONE, count * STEPS_PER_METER)
-            scans_s = [measure(SCAN, path, separator, *parse)[0] for parse in ([], ["parse"])]
+            # In another process, as a child's peak memory starts at its parent's size.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                pool.submit(write, fleet(count), path := Path(folder) / "readings.csv").result()
+            ours_s, peak_gb = best_of_two(READ, path, ZONE, count * STEPS_PER_METER)
+            scans_s = [best_of_two(SCAN, path, separator, *parse)[0] for parse in ([], ["parse"])]
             peers = " | ".join(f"{scan_s:.2f} s ({ours_s / scan_s:.1f}x)" for scan_s in scans_s)
             size = f"{count * STEPS_PER_METER:,} | {path.stat().st_size / 1e6:,.0f}"
             print(f"| {name} | {size} | {ours_s:.2f} s | {peak_gb:.2f} GB | {peers} |")

@@ -131,5 +131,23 @@ def test_doubt_is_refused_and_an_option_settles_it(tmp_path, content, message, o
 
 
 def test_a_table_of_appliances_needs_no_mains():
-    table = pl.DataFrame({"timestamp": [datetime(2024, 1, 1)], "house": 1.0, "other": 2.0})
-    assert read_home(table, {}, need_mains=False).table.collect().columns == table.columns
+    table = pl.DataFrame({"timestamp": [datetime(2024, 1, 1)], "house": 1.0, "unknown 2.1 kW (2)": 9.0, "other": 2.0})
+    assert read_home(table, {}, need_mains=False).table.collect().drop("timestamp").equals(table.drop("timestamp"))
+
+
+def test_a_rating_in_a_name_is_not_a_unit(tmp_path):
+    found = columns(saved(tmp_path, minutely("timestamp,mains,heater 2 kW,pump (kW)", "{t},{v},7,0.5")))
+    assert (found["heater 2 kW"][0], found["pump"][0]) == (7, 500)
+
+
+def test_of_several_resolutions_the_fullest_is_read(tmp_path):
+    saved(tmp_path, minutely("Time,Mains_A (kWatts),Mains_B (kWatts)", "{t},{v},{v}", 0.0005), "1MIN.csv")
+    saved(tmp_path, lines("Time,Mains_A (kWhs),Mains_B (kWhs)", "{t},{v},{v}", [1, 2], minutes=60), "1H.csv")
+    assert columns(tmp_path)["mains"] == WATTS
+
+
+def test_the_phases_of_a_shelly_add_up(tmp_path):
+    for phase in "ABC":
+        header = f"Date/time UTC,Active energy Wh ({phase}),Returned energy Wh ({phase})"
+        saved(tmp_path, lines(header, "{t},{v},1", [3, 5], minutes=10), f"em_data_{phase}.csv")
+    assert columns(tmp_path)["mains"] == [36, 72]

@@ -29,7 +29,7 @@ def wanted_types(
     times = [name for name in timing.columns if name in table.names]
     return {
         **table.as_text(labels),
-        **{name: pl.Categorical() if len(timing.columns) == 1 else pl.String() for name in times},
+        **{name: pl.Categorical() if timing.repeating and len(timing.columns) == 1 else pl.String() for name in times},
         **dict.fromkeys(values, pl.String() if decimal == "," else pl.Float64()),
     }
 
@@ -76,7 +76,7 @@ def _check_undated(chunk: Chunk, timing: Timing, suspect: pl.Series) -> None:
 
 
 def without_skipped_hour(
-    chunk: Chunk, rows: pl.DataFrame, timing: Timing, nonzero: pl.Series, keys: Sequence[str]
+    chunk: Chunk, rows: pl.DataFrame, timing: Timing, numbers: pl.DataFrame, keys: Sequence[str]
 ) -> pl.DataFrame:
     """Blank the time of rows that pad the hour which the clock skips in spring. Real readings there are refused.
 
@@ -84,6 +84,7 @@ def without_skipped_hour(
     """
     if "skipped" not in rows:
         return rows
+    nonzero = numbers.select(pl.any_horizontal(pl.all().fill_nan(0).fill_null(0) != 0)).to_series()
     skipped, stamp = pl.col("skipped"), pl.col("timestamp")
     # The jump itself may bear the old clock's time, as long as no other row bears the new one's.
     renamed = (skipped == 1) & (skipped > 0).all().over(stamp, *keys)

@@ -12,13 +12,14 @@ import polars as pl
 from wattshed.core.arrays import Ints
 from wattshed.core.errors import InputError
 from wattshed.readings.files import words
+from wattshed.readings.files.aligning import usual_step_s
 from wattshed.readings.files.cells import read_cells, wanted_types, without_skipped_hour
 from wattshed.readings.files.columns import find_decimal, holds_numbers, meter_columns
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
 from wattshed.readings.files.numbers import is_blank, parse_numbers
-from wattshed.readings.files.tables import Table, TypedTable, as_written
+from wattshed.readings.files.tables import Chunk, Table, TypedTable, as_written
 from wattshed.readings.files.time_columns import find_timing
 from wattshed.readings.files.timing import Timing, in_utc
 from wattshed.readings.folds import fold_shifts_s
@@ -26,7 +27,8 @@ from wattshed.readings.registers import looks_cumulative, register_steps
 
 _CHUNK_CELLS = 2_000_000
 _MOST_CELLS_IN_MEMORY = 10_000_000
-_KILOVAR = re.compile(r"\bkvar")
+_KILOVAR = words.Unit("kvar", 1, True)
+_COUNTER = re.compile(r"\benergy$|^energ(?:y|ie)\b")
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,44 @@ class Circuits:
     entity: str | None
     """The column that names each row's circuit, in a long table."""
     meter: str | None
-    sample: pl.DataFrame
 
     @classmethod
     def of(cls, table: Table, layout: Layout) -> "Circuits":
         if not table.rows:
             raise NotReadingsError(f"{table.name} has a header but no readings. Export it again.")
-        sample = table.sample
-        timing = find_timing([table], sample, layout)
-        named = {role: layout.named(role, table.names, table.name) for role in ("mains", "export", "reactive", "value")}
+        timing = find_timing([table], table.sample, layout)
+        # Without a zone, a home's clock is taken as it reads.
+        timing = replace(timing, zone=timing.zone or "UTC", repeating=False)
         entity = next(iter(layout.named("channel", table.names, table.name) or ()), None)
-        if entity:
-            named["mains"] = named["reactive"] = named["export"] = None
         free = [name for name in table.names if name not in (*timing.columns, entity)]
+        numeric = [name for name in free if holds_numbers(table.sample[name])]
         # A column of numbers called `house` or `meter` holds power.
-        ids = [name for name in free if not holds_numbers(sample[name]) or not words.is_supply(name)]
-        meter = next(iter(meter_columns(ids, sample, timing)), None)
-        found = named["value"]
-        if found is None:
-            found = [name for name in free if name != meter and holds_numbers(sample[name]) and _may_be_power(name)]
-            # Monitors often list a counter of energy beside each power.
-            power = [name for name in found if (words.unit_in(name) or words.WATT).power and not _says_energy(name)]
-            found = (
-                power
-                if any(
-                    words.unit_in(name) or name == "mains" or words.POWER.search(words.plain(name)) for name in power
-                )
-                else found
-            )
-        names = [name for name in table.names if name in {*found, *chain.from_iterable(filter(None, named.values()))}]
-        if not names:
+        ids = [name for name in free if name not in numeric or not words.is_supply(name)]
+        meter = next(iter(meter_columns(ids, table.sample, timing)), None)
+
+        # In a long table, the supply is named by its entity and not by a column.
+        roles = ("value",) if entity else ("value", "mains", "export", "reactive")
+        chosen = {name for role in roles for name in layout.named(role, table.names, table.name) or ()}
+        if "value" not in layout.columns:
+            chosen.update(_power_columns([name for name in numeric if name != meter]))
+        if not (names := [name for name in table.names if name in chosen]):
             raise NotReadingsError(
                 f"{table.name}: no column holds power. It has {listed(table.names)}. Name one with --column mains=NAME."
             )
-        stated = None if "mains" in names else Facts.of(table).unit
-        units = {name: layout.unit or words.unit_in(name) or stated for name in names}
-        units |= {name: words.Unit("kvar", 1, True) for name in names if _KILOVAR.search(words.plain(name))}
-        decimal = layout.decimal or find_decimal(table, sample, names)
-        return cls(table, layout, timing, units, decimal, entity, meter, sample)
+        stated = None if _is_own_table(names) else Facts.of(table).unit
+        units = {name: _unit_of(name, names) or stated for name in names}
+        units |= {name: layout.unit for name in names if layout.unit and units[name] != _KILOVAR}
+        return cls(
+            table, layout, timing, units, layout.decimal or find_decimal(table, table.sample, names), entity, meter
+        )
+
+    @property
+    def sample(self) -> pl.DataFrame:
+        return self.table.sample
+
+    def step_s(self) -> float | None:
+        """The usual time between rows, going by the sample."""
+        return usual_step_s(self.timing.read(Chunk(self.sample, str, whole=True)).lazy())
 
     def watts(self) -> pl.LazyFrame:
         """`timestamp`, any `entity`, and the columns of `units`, in the order of the file."""
@@ -100,10 +102,7 @@ class Circuits:
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         names, labels = list(self.units), [self.entity] if self.entity else []
-        wanted = {
-            **wanted_types(self.table, self.timing, names, labels, self.decimal),
-            **self.table.as_text(self.timing.columns),
-        }
+        wanted = wanted_types(self.table, self.timing, names, labels, self.decimal)
         for chunk in self.table.chunks(max(1, _CHUNK_CELLS // len(self.table.names)), wanted):
             if self.entity:
                 # States such as "on" belong to entities that are not power.
@@ -114,8 +113,7 @@ class Circuits:
             rows = rows.hstack(cells.numbers.fill_nan(None)).hstack(
                 [chunk.frame[name].cast(pl.String) for name in labels]
             )
-            nonzero = cells.numbers.select(pl.any_horizontal(pl.all().fill_nan(0).fill_null(0) != 0)).to_series()
-            rows = without_skipped_hour(chunk, rows, self.timing, nonzero, labels)
+            rows = without_skipped_hour(chunk, rows, self.timing, cells.numbers, labels)
             yield rows.with_columns(in_utc(pl.col("timestamp"))).drop_nulls("timestamp")
 
     def _unfolded(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -153,16 +151,34 @@ def unfolded_frame(rows: pl.DataFrame, series: str | None = None) -> pl.DataFram
     return rows.with_columns(pl.col("timestamp") + pl.duration(seconds=pl.lit(pl.Series(shifts_s))))
 
 
-def _may_be_power(name: str) -> bool:
+def _is_own_table(names: Sequence[str]) -> bool:
+    """A home or a table of appliances as wattshed writes them, in which values are watts."""
+    return "mains" in names or "other" in names
+
+
+def _unit_of(name: str, names: Sequence[str]) -> words.Unit | None:
+    if re.search(r"\bkvar", words.plain(name)):
+        return _KILOVAR
+    return None if words.is_rated(name, surely=_is_own_table(names)) else words.unit_in(name)
+
+
+def _power_columns(numeric: Sequence[str]) -> list[str]:
+    """Of the columns that hold numbers. Energy counts only where there is no power, as monitors often list both."""
+    if "other" in numeric:
+        return list(numeric)
+    loads = list(filter(_may_be_load, numeric))
+    units = {name: _unit_of(name, numeric) for name in loads}
+    power = [name for name, unit in units.items() if (unit.power if unit else not _COUNTER.search(words.plain(name)))]
+    evident = any(units[name] or name == "mains" or words.POWER.search(words.plain(name)) for name in power)
+    return power if evident else loads
+
+
+def _may_be_load(name: str) -> bool:
     named = words.plain(as_written(name))
     if words.REACTIVE.search(named):
         return not re.search(r"varh|energy", named)
     bookkeeping = words.CALENDAR.fullmatch(named) or named in ("minutes", "estimated") or name.startswith("Unnamed: ")
     return not (bookkeeping or words.is_not_load(name))
-
-
-def _says_energy(name: str) -> bool:
-    return not words.unit_in(name) and bool(re.search(r"\benergy$|^energie?\b", words.plain(name)))
 
 
 def _finite(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -38,7 +38,7 @@ class Wiring:
             for name in active
             if name not in mains and not (mains and words.is_supply(name) and "mains" not in names)
         ]
-        own_names = "mains" in names or not need_mains
+        own_names = "mains" in names
         return cls(
             mains, exported, given("reactive") or _whole_or_legs(reactive), _submeter_names(others, layout, own_names)
         )
@@ -71,7 +71,8 @@ def _submeter_names(columns: Sequence[str], layout: Layout, as_given: bool) -> d
     """A vendor's `Barn-Water Heater (kWatts)` gives `water_heater`. Repeats are numbered."""
     names = {}
     for column in columns:
-        name = words.without_unit(as_written(column) or column)
+        name = as_written(column) or column
+        name = name if words.is_rated(name, surely=as_given) else words.without_unit(name)
         if layout.circuit and (found := re.search(layout.circuit, name)):
             name = found[found.lastindex or 0]
         names[column] = name if as_given else words.plain(name).replace(" ", "_") or name

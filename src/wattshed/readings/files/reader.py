@@ -86,10 +86,8 @@ class TableReader:
         if labels:
             rows = rows.hstack(self._channels(chunk, pl.DataFrame(labels), columns, cells))
         rows = rows.with_columns(**self._lengths(chunk, columns, rows), **self._estimated(chunk, columns))
-        if "skipped" in rows:
-            nonzero = cells.numbers.select(pl.any_horizontal(pl.all().fill_nan(0).fill_null(0) != 0)).to_series()
-            keys = [name for name in ("meter_id", "source", "channel", "flow") if name in rows]
-            rows = without_skipped_hour(chunk, rows, columns.timing, nonzero, keys)
+        keys = [name for name in ("meter_id", "source", "channel", "flow") if name in rows]
+        rows = without_skipped_hour(chunk, rows, columns.timing, cells.numbers, keys)
         # Registers are told apart until they have been turned into energy, as each may fail or restart alone.
         apart = self.layout.cumulative and len(columns.values) > 1
         for names in [[name] for name in columns.values] if apart else [columns.values]:

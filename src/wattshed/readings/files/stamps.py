@@ -36,9 +36,13 @@ _TIME_OF_DAY = rf"^(?:1899-12-3[01][t ])?{_CLOCK}{_ZONE}$"
 _COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)(?:[t _]?([0-2]\d):?([0-5]\d):?([0-5]\d)?(z|[+-]\d{4})?)?$"
 _RANGE = r"^(.*\d:\d\d.*?)(?: +(?:to|-|–|bis|tot|à) +|/)(\d.*\d:\d\d.*|\d\d?:\d\d.*)$|^(\d\d?:\d\d)[-–](\d\d?:\d\d)$"  # noqa: RUF001
 
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?P<mark>[T ])\d\d:\d\d(?P<seconds>:\d\d(?:\.(?P<fraction>\d+))?)?"
+    r"(?P<offset>Z|[+-]\d\d(?::?\d\d)?)?"
+)
 _DATED = re.compile(rf"{_STAMP}|{_COMPACT}")
 _SERIAL_DAYS, _SERIAL_DAY_OF_1970 = (20_000, 80_000), 25_569
-_MOST_OFFSETS, _LARGEST_OFFSET_S = 100, 14 * 3600
+_LARGEST_OFFSET_S = 14 * 3600
 _EPOCH_SECONDS = (1e8, 2**32)
 
 
@@ -93,30 +97,31 @@ def parse_offsets_s(cells: pl.Series) -> pl.Series:
 
 def _parse_uniform(cells: pl.Series) -> pl.DataFrame | None:
     """The quick way, for a column that is all epochs or all ISO 8601."""
-    first = str(cells.first(ignore_nulls=True))
+    first, blanks = str(cells.first(ignore_nulls=True)), cells.null_count()
     if re.fullmatch(r"1\d{9}(?:\d{3})*(?:\.\d+)?", first):
-        parsed = _parse_counts(cells.cast(pl.Float64, strict=False))
-    elif iso := re.fullmatch(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:\d\d)?", first):
-        text, offset_s = cells.cast(pl.String), pl.lit(None, pl.Int64)
-        if iso[3]:
-            suffixes = text.str.tail(len(iso[3]))
-            offsets_s = {suffix: _iso_offset_s(suffix) for suffix in suffixes.drop_nulls().unique().head(_MOST_OFFSETS)}
-            offset_s = pl.lit(suffixes.replace_strict(offsets_s, default=None, return_dtype=pl.Int64))
-            text = text.str.head(-len(iso[3]))
-        form = f"%Y-%m-%d{iso[1]}%H:%M" + (":%S" if iso[2] else "") + ("%.f" if "." in first else "")
-        clock_us = text.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.epoch("us")
-        parsed = pl.select(clock_us=clock_us, offset_s=offset_s)
-        if iso[3] and parsed["offset_s"].null_count() > cells.null_count():
-            return None
-    else:
+        counted = _parse_counts(cells.cast(pl.Float64, strict=False))
+        return counted if counted["clock_us"].null_count() == blanks else None
+    if not (iso := _ISO.fullmatch(first)):
         return None
-    plausible = parsed["clock_us"].null_count() == cells.null_count() and parsed["clock_us"].ge(0).all()
-    return parsed if plausible else None
+    text, offset_s = cells.cast(pl.String), pl.lit(None, pl.Int64)
+    if iso["offset"]:
+        suffixes, text = text.str.tail(len(iso["offset"])), text.str.head(-len(iso["offset"]))
+        offsets_s = {suffix: _iso_offset_s(suffix) for suffix in suffixes.drop_nulls().unique()}
+        if None in offsets_s.values():
+            return None
+        offset_s = pl.lit(suffixes.replace_strict(offsets_s, default=None, return_dtype=pl.Int64))
+    form, digits = f"%Y-%m-%d{iso['mark']}%H:%M" + (":%S" if iso["seconds"] else ""), len(iso["fraction"] or "")
+    # A fixed number of decimals parses several times faster than any number.
+    for fraction in (f"%.{digits}f" if digits in (3, 6, 9) else "", "%.f")[: 2 if iso["seconds"] else 1]:
+        clock_us = text.str.to_datetime(form + fraction, time_unit="us", strict=False, cache=False).dt.epoch("us")
+        if clock_us.null_count() == blanks and clock_us.ge(0).all():
+            return pl.select(clock_us=clock_us, offset_s=offset_s)
+    return None
 
 
 def _iso_offset_s(suffix: str) -> int | None:
-    parts = re.fullmatch(r"([+-])(\d\d):(\d\d)", suffix)
-    return int(f"{parts[1]}60") * (60 * int(parts[2]) + int(parts[3])) if parts else {"Z": 0}.get(suffix)
+    parts = re.fullmatch(r"([+-])(\d\d):?(\d\d)?", suffix)
+    return int(f"{parts[1]}60") * (60 * int(parts[2]) + int(parts[3] or 0)) if parts else {"Z": 0}.get(suffix)
 
 
 def _parse_counts(numbers: pl.Series) -> pl.DataFrame:

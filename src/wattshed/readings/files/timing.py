@@ -55,6 +55,8 @@ class Timing:
     dates: str | None = None
     zone: str | None = None
     """That of times which give none."""
+    repeating: bool = True
+    """Whether rows share their times, which makes it worth parsing each only once."""
 
     @property
     def columns(self) -> list[str]:
@@ -78,7 +80,7 @@ class Timing:
         cells = chunk.frame[self.columns]
         if self.is_ready(cells.schema):
             return cells.to_series().to_frame("timestamp")
-        distinct, codes = factorise(cells)
+        distinct, codes = factorise(cells) if self.repeating else (cells, pl.int_range(len(cells), eager=True))
 
         def zone_for(row: int) -> str:
             if self.zone:

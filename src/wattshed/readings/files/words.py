@@ -28,7 +28,7 @@ class Unit:
 
 KWH, WATT = Unit("kWh", 1, False), Unit("W", 1000, True)
 UNITS = {
-    KWH: re.compile(r"kwh|\bk wh\b|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
+    KWH: re.compile(r"kwhs?|\bk wh\b|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
     Unit("MWh", 0.001, False): re.compile(r"mwh|\bm wh\b|mega ?watt ?hours?"),
     Unit("Wh", 1000, False): _any("wh|watt ?hours?"),
     Unit("kW", 1, True): _any("k ?w|kwatts?|kilo ?watts?"),
@@ -185,3 +185,12 @@ def is_not_load(name: str) -> bool:
 def is_supply(name: str) -> bool:
     """Whether the name speaks of nothing but a home's supply, or a leg of it."""
     return not without(residue(name), MAINS, LIKELY_MAINS, LEG, TARIFF, REGISTER, _any("sensor|channel|current"))
+
+
+def is_rated(name: str, surely: bool) -> bool:
+    """Whether a unit in the name is an appliance's rating, as in `heater 2.1 kW`.
+
+    After a whole number it may as well be the column's unit, as in `circuit 2 kW`, unless `surely`.
+    """
+    number = r"\d+(?:[.,]\d+)?" if surely else r"\d+[.,]\d+"
+    return bool(re.search(rf"(?i)(?<!\S){number} ?k?w\b(?!.*[a-z])", name))
