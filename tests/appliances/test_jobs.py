@@ -53,6 +53,13 @@ def test_the_tables_agree_with_the_mains_and_with_each_other(model, later):
     assert len(result.events.filter(appliance="kettle", change="on")) == pytest.approx(starts, abs=1)
 
 
+@pytest.mark.parametrize("name", ["unknown 2.1 kW", "total", "solar export", "kettle (kWh)"])
+def test_an_estimate_is_scored_as_watts_whatever_its_name(later, name):
+    estimate = later.select("timestamp", pl.col("kettle").alias(name), other="fridge")
+    (kettle,) = score(estimate, later["timestamp", "mains", "kettle"], match=True).appliances
+    assert (kettle.estimated_as, kettle.errors.mae_w) == (name, 0)
+
+
 def test_blocks_and_spilling_leave_the_result_alone(model, later, monkeypatch):
     whole = disaggregate(later, model=model)
     monkeypatch.setattr(series, "_BLOCK_ROWS", 777)

@@ -65,7 +65,9 @@ def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: 
     Columns are paired by name. With `match`, each sub-meter takes the column that fits it best, one to one, as suits
     discovered appliances.
     """
-    ours, theirs = (read_home(source, options, need_mains=False) for source in (_appliances_table(estimate), truth))
+    # The reading options describe the sub-meters' files. An estimate is in watts, whatever its columns are called.
+    ours = read_home(_appliances_table(estimate), {"tz": options.get("tz"), "unit": "W"}, need_mains=False)
+    theirs = read_home(truth, options, need_mains=False)
     our_names, their_names = (appliance_columns(home.table.collect_schema()) for home in (ours, theirs))
     scored = [name for name in their_names if match or name in our_names]
     if not (scored and our_names):
