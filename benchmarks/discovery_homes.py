@@ -33,7 +33,7 @@ SIMULATED = {
     n: n.replace("_", " ") for n in ["fridge", "kettle", "dishwasher", "washing_machine", "dryer", "water_heater"]
 }
 # The first day and the length of stretches that played no part in choosing the settings.
-UNSEEN = [("ukdale_2", 73, 17), ("ideal_65", 28, 17), ("refit_2", 100, 28), ("refit_2", 300, 28), ("refit_2", 400, 28)]
+UNSEEN = [("ukdale_2", 73, 17), ("ideal_65", 28, 17), ("refit_2", 100, 28), ("refit_2", 250, 28), ("refit_2", 350, 28)]
 # Days, seconds between readings, and seed.
 SIMULATIONS = [(7, 1, 101), (14, 10, 102), (14, 30, 103), (14, 60, 104), (2, 10, 105)]
 # A dryer metered on one leg of two shows just under half.

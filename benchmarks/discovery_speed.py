@@ -1,4 +1,4 @@
-"""Time and peak memory of `wattshed disaggregate` with no model, from Parquet to all its results, on simulated homes."""
+"""Time and peak memory of `wattshed disaggregate` with no model, from Parquet to its results, on simulated homes."""
 
 import argparse
 import tempfile
@@ -19,7 +19,7 @@ def main():
     for days, step_s in sizes:
         with tempfile.TemporaryDirectory() as scratch:
             home, output = Path(scratch), ("--format", "parquet", "--quiet", "--out")
-            measure(WATTSHED, "simulate", "home", "--days", days, "--step", f"{step_s}s", *output, home)
+            measure(WATTSHED, "simulate", "home", "--days", days, "--step-s", step_s, *output, home)
             command = WATTSHED, "disaggregate", home / "mains.parquet", *output
             if (days, step_s) == sizes[0]:
                 measure(*command, home / "warm")

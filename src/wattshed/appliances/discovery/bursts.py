@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wattshed.appliances.discovery.pulses import Pulses
+from wattshed.appliances.discovery.weighted import totals
 from wattshed.appliances.events import Spans
 from wattshed.appliances.series import rows
 from wattshed.core.arrays import Floats, Ints
@@ -47,10 +48,6 @@ class Bursts(NamedTuple):
 
 def log_size(power_w: Floats) -> Floats:
     return np.asarray(np.log(power_w + SIZE_OFFSET_W))
-
-
-def totals(group: Ints, values: Floats) -> Floats:
-    return np.asarray(np.bincount(group, values), float)
 
 
 def find_bursts(pulses: Pulses, spans: Spans, step_s: float) -> tuple[Bursts, Ints]:

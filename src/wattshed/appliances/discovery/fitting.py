@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wattshed.appliances.discovery.bursts import totals
 from wattshed.appliances.discovery.habits import Habits, habits_of, sleeping
-from wattshed.appliances.discovery.loads import Load, find_loads, variable_watts, weighted_median, with_mode
+from wattshed.appliances.discovery.loads import Load, find_loads, variable_watts, with_mode
 from wattshed.appliances.discovery.naming import label_loads
 from wattshed.appliances.discovery.sample import always_on_w, usable_mains
+from wattshed.appliances.discovery.weighted import totals, weighted_median
 from wattshed.appliances.events import Spans
 from wattshed.appliances.learning import learn_model
 from wattshed.appliances.model import Appliance, ApplianceModel, Design

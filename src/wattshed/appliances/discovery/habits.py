@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattshed.appliances.discovery.bursts import totals
-from wattshed.appliances.discovery.loads import Load, weighted_median
+from wattshed.appliances.discovery.loads import Load
 from wattshed.appliances.discovery.sample import DAY_S, HOUR_S, hour_of_day
 from wattshed.appliances.discovery.stages import RUN_PAUSE_S, runs_of
+from wattshed.appliances.discovery.weighted import totals, weighted_median
 from wattshed.appliances.events import TRANSIENT_S, Spans
 from wattshed.appliances.model import Design
 from wattshed.appliances.series import rows

@@ -8,6 +8,7 @@ from wattshed.appliances.discovery.bursts import SMALL_LOAD_W, Bursts, find_burs
 from wattshed.appliances.discovery.clusters import cluster_bursts
 from wattshed.appliances.discovery.pulses import Pulses, find_pulses
 from wattshed.appliances.discovery.stages import join_stages, split_by_behaviour
+from wattshed.appliances.discovery.weighted import weighted_median
 from wattshed.appliances.events import Spans
 from wattshed.appliances.series import rows
 from wattshed.core.arrays import Floats
@@ -49,10 +50,6 @@ def find_loads(spans: Spans, excess_w: Floats, step_s: float, seed: int) -> list
             own = rows(pulses, np.isin(burst_of, members))
             loads.append(Load(own.watts(len(excess_w)), own, rows(bursts, members)))
     return loads
-
-
-def weighted_median(values: Floats, weights: Floats) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
 
 def variable_watts(loads: list[Load], spans: Spans, excess_w: Floats) -> Floats | None:

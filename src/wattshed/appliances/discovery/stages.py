@@ -11,7 +11,8 @@ from wattshed.appliances.series import rows
 from wattshed.core.arrays import Bools, Floats, Ints
 
 _FEWEST_BURSTS, _LEAST_PART_SHARE = 3, 0.04
-_BRIEF_S, _OVERLONG_S, _OVERLONG_RATIO = 240.0, 900.0, 6.0
+_BRIEF_S, _OVERLONG_S, _OVERLONG_RATIO = 240.0, 900.0, 4.0
+_PROGRAMMED_RATIO = 1.4
 _CYCLING_PULSES, _STEADY_S, _STEADY_RATIO = 3, 300.0, 2.0
 _WASHER_HEATER_W, _LEAST_AGITATION, _AGITATION_RATIO, _CALM_PERCENTILE = (1000.0, 3000.0), 0.4, 2.0, 35
 RUN_PAUSE_S = 3000.0
@@ -22,9 +23,9 @@ _FOLLOWS, _FOLLOWS_BACK, _SAME_SIZE, _LONGEST_TOP_UP = 0.6, 0.4, 0.08, 2.0
 
 
 def split_by_behaviour(bursts: Bursts, members: Ints) -> list[Ints]:
-    """Set apart the bursts that run far too long, that cycle where others are steady, or that come with a drum."""
+    """Set apart the bursts that cycle where others are steady, that run far too long, or that come with a drum."""
     parts = []
-    for differs in _overlong, _cycling, _agitated:
+    for differs in _cycling, _overlong, _agitated:
         apart = differs(rows(bursts, members))
         parts.append(members[apart])
         members = members[~apart]
@@ -53,17 +54,21 @@ def runs_of(start_s: Floats, end_s: Floats, pause_s: float) -> Ints:
 
 
 def _overlong(bursts: Bursts) -> Bools:
-    """An immersion heater has the power of a kettle, and one of its runs the energy of thirty boils."""
-    usual_s = float(np.median(bursts.pulse_s))
-    return np.asarray((bursts.pulse_s > max(_OVERLONG_S, _OVERLONG_RATIO * usual_s)) & (usual_s < _BRIEF_S))
+    """An immersion heater has the power of a kettle, and one of its runs the energy of thirty boils.
+
+    Only a load that is brief, or runs to a programme, has a length that can be passed. A thermostat's has not.
+    """
+    low_s, usual_s, high_s = map(float, np.percentile(bursts.pulse_s, [25, 50, 75]))
+    has_length = usual_s < _BRIEF_S or high_s < _PROGRAMMED_RATIO * low_s
+    return np.asarray((bursts.pulse_s > max(_OVERLONG_S, _OVERLONG_RATIO * usual_s)) & has_length)
 
 
 def _cycling(bursts: Bursts) -> Bools:
-    cycling, pulse_s = bursts.pulses >= _CYCLING_PULSES, bursts.pulse_s
-    return cycling & (
-        _divides(bursts, cycling)
-        and np.median(pulse_s[~cycling]) > max(_STEADY_S, _STEADY_RATIO * float(np.median(pulse_s[cycling])))
-    )
+    cycling = bursts.pulses >= _CYCLING_PULSES
+    if not _divides(bursts, cycling):
+        return np.zeros_like(cycling)
+    steady_s = float(np.median(bursts.pulse_s[~cycling]))
+    return cycling & (steady_s > max(_STEADY_S, _STEADY_RATIO * float(np.median(bursts.pulse_s[cycling]))))
 
 
 def _agitated(bursts: Bursts) -> Bools:
