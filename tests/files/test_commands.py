@@ -16,6 +16,7 @@ MONTH_END = datetime(2024, 1, 31, 22)
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "folder"])
 def test_what_convert_writes_reads_back_exactly(tmp_path, monkeypatch, name):
     monkeypatch.setattr(dealing, "SHARD_ROWS", 10)
+    monkeypatch.setattr("wattshed.jobs.convert._ROW_GROUP_ROWS", 5)
     ids = ["007", "=1+1", "'=x", "'12", "a,b", 'say "hi"', "-5", "NA", "Zoë"]
     table = pl.concat(frame([0.1 + value for value in KWH], meter, start=MONTH_END) for meter in ids)
     table = table.with_columns(export_kwh=pl.col("kwh").abs() / 3, estimated=pl.col("kwh") > 1)

@@ -82,7 +82,7 @@ def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command)
     others = {
         "2024/readings.csv": CLEAN,
         "weather.csv": lines("timestamp,temperature_c,wind", "{t},{v},50"),
-        "events.csv": lines("start,end", "{t},{e}"),
+        "events.csv": lines("event_id,start,end,target_kw", "1,{t},{e},50"),
         "participants.csv": "meter_id\nA\n",
         "baseline.csv": lines("meter_id,timestamp,kwh,baseline_kwh", "A,{t},9,9"),
         "out/report.html": "<html>",
@@ -92,7 +92,12 @@ def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command)
     }
     for name, content in others.items():
         saved(tmp_path, content, name)
-    assert series(read(tmp_path)) == series(read(f"{tmp_path}/**/r*.csv")) == expected()
+    assert (
+        series(read(tmp_path))
+        == series(read(tmp_path, unit="kWh"))
+        == series(read(f"{tmp_path}/**/r*.csv"))
+        == expected()
+    )
     said = command("check", tmp_path, "--tz", "UTC").err
     assert all(name in said for name in ("weather.csv (weather)", "events.csv (events)", "out (earlier results)"))
     assert "Warning" not in said

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
 from wattshed.core.errors import InputError
@@ -23,7 +24,7 @@ from wattshed.report.wording import count
 
 _FORMATS: dict[str, TableFormat] = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 _OTHER_FORMATS = (".xlsx", ".xls", ".json", ".txt", ".tsv", ".gz", ".zip", ".xml", ".feather", ".arrow")
-_ROW_GROUP_ROWS = 250_000
+_ROW_GROUP_ROWS = 500_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,18 +59,18 @@ def convert(sources: Sources, out: PathLike | None = None, **options: Unpack[Fle
     format = _FORMATS.get(target.suffix.lower()) if target and not target.is_dir() else None
     if holds_home(sources := source_list(sources), options):
         return _convert_home(sources, target, format, options)
+    if target and not format:
+        return _add_to_folder(sources, target, options)
     with open_fleet(sources, options, exact=True) as fleet:
         done = partial(Conversion, rows=fleet.readings, meters=len(fleet.meter_ids), inputs=fleet.inputs)
-        if target is None:
-            return done(pl.concat(_tables(fleet)).lazy(), tz=fleet.plan.tz if options.get("tz") else "UTC")
-        if format is None:
-            written = _add_to_folder(fleet, target, options)
-            return done(pl.scan_parquet(written, glob=False), written=tuple(written))
+        tables = map(_with_exports, _tables(fleet))
+        if not (target and format):
+            return done(pl.concat(tables).lazy(), tz=fleet.plan.tz if options.get("tz") else "UTC")
         with staged_file(target, fleet.inputs) as path:
             if format == "csv":
-                _write_csv(_tables(fleet), path, fleet.plan.tz)
+                _write_csv(tables, path, fleet.plan.tz)
             else:
-                _write_parquet((path, table) for table in _tables(fleet))
+                _write_parquet((path, table) for table in tables)
         return done(_scan(target, format), written=(target,))
 
 
@@ -89,8 +90,14 @@ def _convert_home(
     return Conversion(home.table, rows, None, (target,), home.tz, inputs=home.inputs)
 
 
-def _tables(fleet: Fleet, unread_export_kwh: float | None = 0.0) -> Iterator[pl.DataFrame]:
-    return fleet.map_readings(partial(Readings.table, unread_export_kwh=unread_export_kwh), "Writing")
+def _tables(fleet: Fleet) -> Iterator[pl.DataFrame]:
+    """Shards travel in their compact form, and become rows a few at a time."""
+    for readings in fleet.map_readings(partial(Readings.kept, keep=np.asarray), "Writing"):
+        yield from readings.tables(_ROW_GROUP_ROWS)
+
+
+def _with_exports(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(pl.col("export_kwh").fill_null(0))
 
 
 def _scan(path: Path, format: TableFormat) -> pl.LazyFrame:
@@ -122,28 +129,39 @@ def _write_parquet(tables: Iterable[tuple[Path, pl.DataFrame]]) -> list[Path]:
             rows = table.to_arrow()
             if path not in writers:
                 writers[path] = stack.enter_context(pq.ParquetWriter(path, rows.schema, compression="zstd"))
-            writers[path].write_table(rows, _ROW_GROUP_ROWS)
+            writers[path].write_table(rows)
     return sorted(writers)
 
 
-def _add_to_folder(fleet: Fleet, folder: Path, options: FleetOptions) -> list[Path]:
+def _add_to_folder(sources: Sources, folder: Path, options: FleetOptions) -> Conversion:
     """One file for each month in UTC. A month that is there already is merged, so the folder stays canonical."""
-    spending: FleetOptions = {"memory": options.get("memory"), "scheduler": options.get("scheduler")}
-
-    def by_month(staging: Path) -> Iterator[tuple[Path, pl.DataFrame]]:
-        # An export that was not read must not replace one that was.
-        for table in _tables(fleet, unread_export_kwh=None):
-            for (month,), rows in table.group_by(pl.col("timestamp").dt.truncate("1mo"), maintain_order=True):
-                path = staging / f"{month:%Y-%m}.parquet"
-                yield (
-                    path,
-                    rows if (folder / path.name).exists() else rows.with_columns(pl.col("export_kwh").fill_null(0)),
-                )
-
-    with staged_folder(folder, fleet.inputs) as staging:
-        months = _write_parquet(by_month(staging))
+    merging: FleetOptions = {
+        "memory": options.get("memory"),
+        "scheduler": options.get("scheduler"),
+        "cumulative": False,
+    }
+    with ExitStack() as stack:
+        with open_fleet(sources, options, exact=True) as fleet:
+            staging = stack.enter_context(staged_folder(folder, fleet.inputs))
+            months = _write_parquet(_by_month(_tables(fleet), staging, folder))
+            done = partial(Conversion, rows=fleet.readings, meters=len(fleet.meter_ids), inputs=fleet.inputs)
+        del fleet  # frees its shards before the next are read
         for path in months:
             if (earlier := folder / path.name).exists():
-                with open_fleet([earlier, path], {**spending, "cumulative": False}, exact=True) as merged:
-                    _write_parquet((path, table) for table in _tables(merged))
-    return [folder / path.name for path in months]
+                _merge(earlier, path, merging)
+    written = [folder / path.name for path in months]
+    return done(pl.scan_parquet(written, glob=False), written=tuple(written))
+
+
+def _by_month(tables: Iterable[pl.DataFrame], staging: Path, folder: Path) -> Iterator[tuple[Path, pl.DataFrame]]:
+    for table in tables:
+        for (month,), rows in table.group_by(pl.col("timestamp").dt.truncate("1mo"), maintain_order=True):
+            name = f"{month:%Y-%m}.parquet"
+            # Until the merge, an export that was not read stays null, so as not to replace one that was.
+            yield staging / name, rows if (folder / name).exists() else _with_exports(rows)
+
+
+def _merge(earlier: Path, later: Path, options: FleetOptions) -> None:
+    """Rewrite `later` as both."""
+    with open_fleet([earlier, later], options, exact=True) as both:
+        _write_parquet((later, _with_exports(table)) for table in _tables(both))

@@ -1,6 +1,6 @@
 """One shard's raw rows to canonical readings: one per meter and interval, in time order, never overlapping."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -25,6 +25,7 @@ RUN = np.dtype([("meter", np.int64), ("start_s", np.int64), ("minutes", np.int64
 # Reconciling takes several times the room of its rows, so it has this many at a time.
 _RECONCILED_ROWS = 250_000
 _ROWS_TRIED_AS_REGISTER = 20_000
+_PLACE = ("meter", "stamp_s", "minutes")
 _VALUES = ("kwh", "export_kwh", "estimated")
 
 
@@ -42,46 +43,58 @@ class Readings:
     def kept(self, keep: Keep) -> "Readings":
         return replace(self, runs=keep(self.runs[:]), values={name: keep(v[:]) for name, v in self.values.items()})
 
-    def table(self, unread_export_kwh: float | None = 0.0) -> pl.DataFrame:
-        """The canonical table."""
+    def tables(self, rows: int) -> Iterator[pl.DataFrame]:
+        """The canonical table, `rows` at a time. `export_kwh` is null where no export was read."""
         runs = self.runs[:]
-        run = np.repeat(np.arange(len(runs)), runs["count"])
-        step = np.arange(len(run)) - (np.cumsum(runs["count"]) - runs["count"])[run]
-        start_us = (runs["start_s"][run] + 60 * runs["minutes"][run] * step) * 1_000_000
-        values = {name: pl.Series(column[:], nan_to_null=True) for name, column in self.values.items()}
-        return pl.select(
-            meter_id=self.meter_ids.gather(runs["meter"][run]),
-            timestamp=pl.Series(start_us).cast(pl.Datetime("us", "UTC")),
-            minutes=pl.Series(runs["minutes"][run], dtype=pl.Int32),
-            kwh=values["kwh"].cast(pl.Float64),
-            export_kwh=pl.coalesce(pl.lit(values.get("export_kwh"), pl.Float64), unread_export_kwh),
-            estimated=values.get("estimated", False),
-        )
+        ends = np.cumsum(runs["count"])
+        for first in range(0, int(runs["count"].sum()), rows):
+            index = np.arange(first, min(first + rows, ends[-1]))
+            own = np.searchsorted(ends, index, "right")
+            run = runs[own]
+            start_s = run["start_s"] + 60 * run["minutes"] * (index - ends[own] + run["count"])
+            values = {
+                name: pl.Series(column[first : first + len(index)], nan_to_null=True)
+                for name, column in self.values.items()
+            }
+            yield pl.select(
+                meter_id=self.meter_ids.gather(run["meter"]),
+                timestamp=pl.Series(start_s * 1_000_000).cast(pl.Datetime("us", "UTC")),
+                minutes=pl.Series(run["minutes"], dtype=pl.Int32),
+                kwh=values["kwh"].cast(pl.Float64),
+                export_kwh=pl.lit(values.get("export_kwh"), pl.Float64),
+                estimated=values.get("estimated", False),
+            )
 
 
 def canonical_readings(parts: Sequence[MeterRows], source_names: Sequence[str]) -> Readings:
+    rows, starts, meter_ids = _read_rows(parts)
+    names = Names(meter_ids, source_names)
+    _refuse_doubtful(rows, names)
+    tally = Tally(np.zeros((len(meter_ids), 2), np.int64), np.zeros((len(meter_ids), 2), np.int64))
+    runs = _runs_if_canonical(rows, starts)
+    if runs is None:
+        done = [reconciled(some, tally, names).only(*_PLACE, *_VALUES) for some in _by_few_meters(rows, starts)]
+        del rows  # before the parts are joined, to keep the peak low
+        rows = RawRows.concat(done)
+        runs = _runs(*(rows[name] for name in _PLACE))
+    kept = {"kwh": True, "export_kwh": rows.columns["export_kwh"].ndim, "estimated": rows.columns["estimated"].any()}
+    values: dict[str, Stored] = {name: np.ascontiguousarray(rows[name]) for name in _VALUES if kept[name]}
+    return Readings(meter_ids, tally.duplicates.max(1), tally.conflicts.max(1), runs, values)
+
+
+def _read_rows(parts: Sequence[MeterRows]) -> tuple[RawRows, Ints, pl.Series]:
+    """The rows that are not blank, by meter and time; where each meter's start; and the meters' ids."""
     shard, starts = by_meter(parts)
-    names, meters = Names(shard.meter_ids, source_names), len(shard.meter_ids)
     rows = _in_time_order(unfolded(shard.rows), starts)
     if (blank := np.isnan(rows["kwh"])).any():
         rows = rows.where(~(blank & np.isnan(rows["export_kwh"])))
-        starts = np.searchsorted(rows["meter"], np.arange(meters + 1, dtype=np.uint32))
-    _refuse_doubtful(rows, names)
+        starts = np.searchsorted(rows["meter"], np.arange(len(starts), dtype=np.uint32))
+    return rows, starts, shard.meter_ids
 
-    tally = Tally(np.zeros((meters, 2), np.int64), np.zeros((meters, 2), np.int64))
-    runs = _runs_if_canonical(rows, starts)
-    if runs is None:
-        cuts = np.unique(
-            [0, *starts[np.searchsorted(starts, range(0, len(rows), _RECONCILED_ROWS), "right") - 1], len(rows)]
-        )
-        done = [reconciled(rows.between(first, end), tally, names) for first, end in pairwise(cuts)]
-        rows = RawRows.concat(
-            [RawRows({n: part.columns[n] for n in ("meter", "stamp_s", "minutes", *_VALUES)}) for part in done]
-        )
-        runs = _runs(rows["meter"], rows["stamp_s"], rows["minutes"])
-    kept = {"kwh": True, "export_kwh": rows.columns["export_kwh"].ndim, "estimated": rows.columns["estimated"].any()}
-    values: dict[str, Stored] = {name: np.ascontiguousarray(rows[name]) for name in _VALUES if kept[name]}
-    return Readings(shard.meter_ids, tally.duplicates.max(1), tally.conflicts.max(1), runs, values)
+
+def _by_few_meters(rows: RawRows, starts: Ints) -> Iterator[RawRows]:
+    firsts = starts[np.searchsorted(starts, range(0, len(rows), _RECONCILED_ROWS), "right") - 1]
+    return (rows.between(first, end) for first, end in pairwise(np.unique([*firsts, len(rows)])))
 
 
 def _in_time_order(rows: RawRows, starts: Ints) -> RawRows:

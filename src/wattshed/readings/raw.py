@@ -108,6 +108,9 @@ class RawRows:
     def take(self, rows: Ints) -> "RawRows":
         return RawRows({name: column.take(rows) if column.ndim else column for name, column in self.columns.items()})
 
+    def only(self, *names: str) -> "RawRows":
+        return RawRows({name: self.columns[name] for name in names})
+
     def where(self, chosen: Bools) -> "RawRows":
         return self if chosen.all() else self.take(np.flatnonzero(chosen))
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError
@@ -18,6 +18,7 @@ from wattshed.readings.files.reader import TableReader
 from wattshed.readings.files.table_plans import reader_for, understood
 from wattshed.readings.files.tables import Table
 from wattshed.readings.files.unnamed import unnamed_meter_ids
+from wattshed.readings.files.value_columns import weather_among
 from wattshed.readings.options import ReadOptions, Sources
 
 # Columns that give away one of wattshed's own results, or a home, lying among a fleet's readings.
@@ -25,6 +26,7 @@ _STRANGERS = {
     "earlier results": {"filled_kwh", "kwh_low", "baseline_kwh", "reduction_kwh", "expected_kw"},
     "a home": {"mains"},
 }
+_MOST_WEATHER_COLUMNS = 16
 _UNCLEAR = "times and numbers without a unit"
 
 
@@ -98,7 +100,7 @@ def _groups(tables: Mapping[int, Table], instructions: Instructions, search: Sea
             try:
                 reader = reader_for([table, *others], instructions.for_columns(table.names), Facts.of(table))
             except NotReadingsError as error:
-                search.skip(alike.pop(source).name, error)
+                search.skip(alike.pop(source).name, NotReadingsError(str(error), error.holds or _known_by_names(table)))
             else:
                 yield _Group(alike, reader)
                 break
@@ -106,12 +108,19 @@ def _groups(tables: Mapping[int, Table], instructions: Instructions, search: Sea
 
 def _stranger(group: _Group) -> str | None:
     """What tables seem to be, if they could be read as meters but should not be by accident."""
-    names, columns = next(iter(group.tables.values())).names, group.reader.columns
-    if kind := next((kind for kind, signs in _STRANGERS.items() if signs.intersection(names)), None):
+    table, columns = next(iter(group.tables.values())), group.reader.columns
+    if (kind := _known_by_names(table)) and (kind != "events" or columns.wide):
         return kind
-    if columns.wide and columns.unit_assumed:
-        return "weather" if any(words.TEMPERATURE.search(words.plain(name)) for name in names) else _UNCLEAR
-    return None
+    if len(columns.drawn) < _MOST_WEATHER_COLUMNS and (weather := weather_among(columns.left_out)):
+        return weather
+    return _UNCLEAR if columns.wide and columns.unit_assumed else None
+
+
+def _known_by_names(table: Table) -> str | None:
+    if kind := next((kind for kind, signs in _STRANGERS.items() if signs.intersection(table.names)), None):
+        return kind
+    called = " ".join(map(words.plain, (PurePath(table.name).name, *table.names))).split()
+    return "events" if {"event", "events"}.intersection(called) and words.END.search(" ".join(called)) else None
 
 
 def _without_strangers(groups: Sequence[_Group], other_readings: bool, search: Search) -> list[_Group]:

@@ -48,7 +48,7 @@ class Blob:
     def open(self) -> Iterator[IO[bytes]]:
         try:
             with ExitStack() as stack:
-                packed = stack.enter_context(self._archive().open(self.member) if self.member else self.path.open("rb"))
+                packed = stack.enter_context(self._open_member(self.member) if self.member else self.path.open("rb"))
                 yield self._unzipped(packed) if self.gzipped else packed
         except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
             raise damaged(self.name, error) from error
@@ -69,7 +69,7 @@ class Blob:
             raise InputError(f"{self.name} is an archive inside an archive. Unpack the outer one first.")
         try:
             entries = [entry for entry in self._archive().infolist() if not entry.is_dir()]
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise damaged(self.name, error) from error
         if len(entries) > MOST_MEMBERS:
             raise InputError(f"{self.name} holds over {MOST_MEMBERS:,} files, which is the limit. Unpack it first.")
@@ -85,6 +85,12 @@ class Blob:
     def require_at_most(self, most_bytes: int, what: str, size_bytes: int | None = None) -> None:
         if (size_bytes or self.size_bytes) > most_bytes:
             raise InputError(f"{self.name} is past the limit of {most_bytes / 1e9:,g} GB for {what}. Split it up.")
+
+    def _open_member(self, member: str) -> IO[bytes]:
+        try:
+            return self._archive().open(member)
+        except (OSError, ValueError, NotImplementedError) as error:
+            raise damaged(self.name, error) from error
 
     def _archive(self) -> zipfile.ZipFile:
         status = self.path.stat()

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,6 +25,7 @@ _NOT_DATA = re.compile(
 )
 _RESULT_MARKERS = ("report.html", "summary.json")
 _MAGIC_BYTES = 512
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Search:
     inputs: list[Path] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why, by name."""
-    _refusals: list[NotReadingsError] = field(default_factory=list)
+    _refusals: dict[str, NotReadingsError] = field(default_factory=dict)
     _named: set[str] = field(default_factory=set)
 
     def blobs(self, sources: Sources) -> Iterator[Blob | Table]:
@@ -82,27 +84,24 @@ class Search:
         """Pass over a source, unless the user named it and what it holds is unclear."""
         if self.was_named(name) and not error.holds:
             raise error
-        self._refusals.append(error)
+        self._refusals[name] = error
         self.skipped[name] = error.holds or str(error).removeprefix(name).strip(":, ")
 
     def conclude(self, anything_read: bool) -> None:
         """Say what was skipped, or why nothing could be read."""
         if not anything_read:
             if self._refusals:
-                raise min(self._refusals, key=lambda error: error.holds is not None)
+                raise min(self._refusals.values(), key=lambda error: error.holds is not None)
             seen = f", only {listed(list(self.skipped))}" if self.skipped else ""
             raise InputError(f"{', '.join(sorted(self._named))} holds no readings{seen}. Check the path.")
-        for error in self._refusals:
-            if not error.holds:
-                log.warning("Skipped %s", error)
-        unclear = {str(error) for error in self._refusals if not error.holds}
-        plain = [
-            f"{PurePath(name).name} ({why})"
-            for name, why in self.skipped.items()
-            if not any(message.startswith(name) for message in unclear)
-        ]
-        if plain:
-            log.info("Skipped %s%s.", ", ".join(plain[:8]), f" and {len(plain) - 8:,} more" if plain[8:] else "")
+        unclear = {name: error for name, error in self._refusals.items() if not error.holds}
+        for error in islice(unclear.values(), _MOST_LISTED):
+            log.warning("A file was skipped. %s", error)
+        if len(unclear) > _MOST_LISTED:
+            log.warning("So were %s more, which `wattshed check --json` lists.", f"{len(unclear) - _MOST_LISTED:,}")
+        if plain := [f"{PurePath(name).name} ({why})" for name, why in self.skipped.items() if name not in unclear]:
+            more = f" and {len(plain) - _MOST_LISTED:,} more" if len(plain) > _MOST_LISTED else ""
+            log.info("Skipped %s%s.", ", ".join(plain[:_MOST_LISTED]), more)
 
     def _paths(self, source: str) -> Iterator[Path]:
         path = Path(source).expanduser()

@@ -12,6 +12,7 @@ from typing import Any
 
 from wattshed.core.errors import InputError
 from wattshed.readings.files import words
+from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.zones import zone_named
 from wattshed.readings.options import ReadOptions
 
@@ -71,7 +72,7 @@ class Layout:
             return None
         for pattern in self.columns[role]:
             if not matching(pattern, names) and "*" not in pattern:
-                raise InputError(f"{source} has no column {pattern!r} for the {role}. It has {listed(names)}.")
+                raise NotReadingsError(f"{source} has no column {pattern!r} for the {role}. It has {listed(names)}.")
         return [name for pattern in self.columns[role] for name in matching(pattern, names)]
 
 

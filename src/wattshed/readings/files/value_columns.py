@@ -130,11 +130,11 @@ def _no_values(table: Table, numeric: Sequence[str], columns: Columns) -> NotRea
     return NotReadingsError(
         f"{table.name}: no one column holds the energy or power. It has {listed(table.names)}. "
         "Call that column kwh, or name it with --column value=NAME.",
-        "events" if events else _weather_among(numeric),
+        "events" if events else weather_among(numeric),
     )
 
 
-def _weather_among(names: Sequence[str]) -> str | None:
+def weather_among(names: Sequence[str]) -> str | None:
     return "weather" if any(words.TEMPERATURE.search(words.plain(name)) for name in names) else None
 
 
@@ -170,7 +170,7 @@ def with_units(columns: Columns, table: Table, sample: pl.DataFrame, layout: Lay
             "Give --unit kWh, Wh, MWh, kW, W or MW, or add the unit to the column's name."
         )
         # Any table of times and numbers looks like a wide one.
-        raise NotReadingsError(message, _weather_among(columns.left_out)) if columns.wide else InputError(message)
+        raise NotReadingsError(message, weather_among(columns.left_out)) if columns.wide else InputError(message)
     return replace(columns, units=dict.fromkeys(columns.values, words.KWH), unit_assumed=True)
 
 
