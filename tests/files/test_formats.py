@@ -146,3 +146,9 @@ def test_faulty_green_button(tmp_path, content, message):
 def test_utility_downloads(tmp_path, content):
     table = read(saved(tmp_path, content))
     assert (series(table), set(table["meter_id"])) == (expected(), {"77"})
+
+
+def test_a_second_usage_column_serves_where_the_first_is_blank(tmp_path):
+    content = lines("Start,Usage,Interval,Usage,Interval", "{t},-,-,{v},30min").replace("0.25,30min", "-,-")
+    found = series(read(saved(tmp_path, content.replace("-,-,0.5,30min", "0.75,60min,-,-"))))
+    assert found == [(expected()[0][0], 60, 0.75), *expected()[2:]]

@@ -141,6 +141,7 @@ def test_a_partitioned_folder_names_its_meters(tmp_path):
         (zipped(CLEAN)[:-30], "cut short"),
         (parquet_bytes(FLEET)[:-100], "cut short"),
         (lines("timestamp,kwh", "{t:%y-%m-%d %H:%M},{v}", minutes=720), "two-digit year"),
+        (lines("timestamp,Register,Volume,Unit", "{t},Offtake,1,m³\n{t},Offtake,{v},kWh"), "gas or water"),
         (bytes(range(256)), "not text"),
         ("<!DOCTYPE html><html>Please sign in</html>", "web page"),
         (lines("Commodity,Gas\nDate,Usage (kWh)", "{t},{v}"), "gas readings"),

@@ -15,6 +15,7 @@ from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder, PathLike, staged_file, staged_folder
 from wattshed.core.tables import TableFormat, unescape_formulas, write_table
 from wattshed.jobs.result import Result
+from wattshed.readings.budget import Budget
 from wattshed.readings.canonical import Readings
 from wattshed.readings.files.finding import source_list
 from wattshed.readings.fleet import Fleet, open_fleet
@@ -135,11 +136,6 @@ def _write_parquet(tables: Iterable[tuple[Path, pl.DataFrame]]) -> list[Path]:
 
 def _add_to_folder(sources: Sources, folder: Path, options: FleetOptions) -> Conversion:
     """One file for each month in UTC. A month that is there already is merged, so the folder stays canonical."""
-    merging: FleetOptions = {
-        "memory": options.get("memory"),
-        "scheduler": options.get("scheduler"),
-        "cumulative": False,
-    }
     with ExitStack() as stack:
         with open_fleet(sources, options, exact=True) as fleet:
             staging = stack.enter_context(staged_folder(folder, fleet.inputs))
@@ -148,7 +144,7 @@ def _add_to_folder(sources: Sources, folder: Path, options: FleetOptions) -> Con
         del fleet  # frees its shards before the next are read
         for path in months:
             if (earlier := folder / path.name).exists():
-                _merge(earlier, path, merging)
+                _merge(earlier, path, options)
     written = [folder / path.name for path in months]
     return done(pl.scan_parquet(written, glob=False), written=tuple(written))
 
@@ -163,5 +159,9 @@ def _by_month(tables: Iterable[pl.DataFrame], staging: Path, folder: Path) -> It
 
 def _merge(earlier: Path, later: Path, options: FleetOptions) -> None:
     """Rewrite `later` as both."""
-    with open_fleet([earlier, later], options, exact=True) as both:
+    budget = Budget.of(options.get("memory"))
+    # Every column is present, in double precision, so a thread needs more room than the budget allows for.
+    memory = budget.total_bytes if budget.threads == 1 else budget.total_bytes * 3 // 4
+    merging: FleetOptions = {"memory": memory, "scheduler": options.get("scheduler"), "cumulative": False}
+    with open_fleet([earlier, later], merging, exact=True) as both:
         _write_parquet((later, _with_exports(table)) for table in _tables(both))

@@ -69,6 +69,7 @@ def find_columns(tables: Sequence[Table], sample: pl.DataFrame, layout: Layout, 
         minutes=None if slots or timing.periods else _nearest_after(lengths, first, table),
         decimal=layout.decimal or find_decimal(table, sample, columns.values),
     )
+    columns = replace(columns, twins=_twins(columns, table))
     return with_units(columns, table, sample, layout, facts)
 
 
@@ -156,6 +157,16 @@ def _is_quality(name: str, is_text: bool) -> bool:
     return bool(words.QUALITY_NAME.search(named)) and (
         is_text or not words.without(named, words.QUALITY_NAME, words.IS)
     )
+
+
+def _twins(columns: Columns, table: Table) -> dict[str, str]:
+    if len(columns.values) > 1 or not columns.minutes:
+        return {}
+    own = list(filter(None, (columns.values[0], columns.minutes, columns.unit)))
+    twins = {
+        name: other for name in own for other in table.names if other != name and as_written(other) == as_written(name)
+    }
+    return twins if len(twins) == len(own) else {}
 
 
 def _nearest_after(names: Sequence[str], position: int, table: Table) -> str | None:

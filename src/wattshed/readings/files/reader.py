@@ -12,6 +12,7 @@ from wattshed.core.errors import InputError
 from wattshed.readings.files import words
 from wattshed.readings.files.cells import Cells, any_present, read_cells, tidy_ids, wanted_types, without_skipped_hour
 from wattshed.readings.files.layouts import Layout
+from wattshed.readings.files.numbers import is_blank
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Chunk, Table, as_written, factorise, joined
 from wattshed.readings.files.timing import SLOT
@@ -75,7 +76,7 @@ class TableReader:
         """From a chunk that `Part.labelled` gave, to the columns that `RawRows.from_frame` takes."""
         if chunk.frame.is_empty():
             return
-        chunk, columns = _lengthened(chunk, self.columns)
+        chunk, columns = _lengthened(_with_twins(chunk, self.columns), self.columns)
         cells = read_cells(chunk, columns.timing, columns.values, columns.decimal)
         rows = cells.times.drop("end", strict=False).with_columns(
             meter_id=self._meter_ids(chunk, columns, cells), source=chunk.frame[_SOURCE]
@@ -229,6 +230,15 @@ def _minutes_in(text: str, name: str) -> int | None:
     if not unit and number < 5:
         return None  # hours, or minutes
     return round(number * {"m": 1, "h": 60, "s": 1 / 60}[unit or ("s" if number in _USUAL_SECONDS else "m")])
+
+
+def _with_twins(chunk: Chunk, columns: Columns) -> Chunk:
+    """Where a row's reading is blank, its twin's, with that one's unit and interval."""
+    if not columns.twins:
+        return chunk
+    text, blank = chunk.frame.cast(dict.fromkeys(columns.twins, pl.String)), is_blank(chunk.frame[columns.values[0]])
+    either = (text[name].zip_with(~blank, text[twin].cast(pl.String)) for name, twin in columns.twins.items())
+    return replace(chunk, frame=text.with_columns(either))
 
 
 def _lengthened(chunk: Chunk, columns: Columns) -> tuple[Chunk, Columns]:

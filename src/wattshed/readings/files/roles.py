@@ -26,6 +26,8 @@ class Columns:
     channels: tuple[str, ...] = ()
     quality: tuple[str, ...] = ()
     decimal: str | None = None
+    twins: dict[str, str] = field(default_factory=dict)
+    """Second columns of the same names, which hold the same use at another interval."""
 
     @property
     def shape(self) -> str:
@@ -40,4 +42,11 @@ class Columns:
     @property
     def labels(self) -> list[str]:
         """The columns that describe a reading."""
-        return list(filter(None, dict.fromkeys((self.meter, self.unit, self.minutes, *self.channels, *self.quality))))
+        return list(
+            filter(
+                None,
+                dict.fromkeys(
+                    (self.meter, self.unit, self.minutes, *self.channels, *self.quality, *self.twins.values())
+                ),
+            )
+        )

@@ -70,7 +70,9 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
     described = pl.DataFrame([sample[name].cast(pl.String) for name in (*columns.channels, columns.unit) if name])
     labels = [" ".join(row) for row in described.fill_null("").unique().rows() if any(row)]
     flows = set(map(words.flow_of, labels))
-    if flows == {"other"} and (commodity := words.other_commodity_in(" ".join(labels))):
+    if (flows == {"other"} or _by_volume_too(sample, columns)) and (
+        commodity := words.other_commodity_in(" ".join(labels))
+    ):
         raise other_commodity(table.name, commodity)
     if flows == {"other"} and len(sample) >= table.rows // 2:
         raise NotReadingsError(f"{table.name} holds only {listed(labels)}, not active energy or power.", labels[0])
@@ -79,6 +81,15 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
         log.info("%s: the values only rise, so they are read as a running register.", table.name)
         reader = replace(reader, layout=replace(layout, cumulative=True))
     return reader
+
+
+def _by_volume_too(sample: pl.DataFrame, columns: Columns) -> bool:
+    """Whether every channel also comes in a unit of volume, which shows its kWh to be of gas."""
+    if not columns.unit:
+        return False
+    keys = [name for name in (columns.meter, *columns.channels) if name]
+    rows = sample[[*keys, columns.unit]].drop_nulls().cast(pl.String).unique().rows()
+    return {row[:-1] for row in rows} == {row[:-1] for row in rows if words.other_commodity_in(row[-1])}
 
 
 def _holds_registers(reader: TableReader, table: Table, labels: Sequence[str]) -> bool:
