@@ -9,15 +9,15 @@ from forecast_data import ZONES, fleet_by_size
 
 import wattshed
 
-# Each fleet's last weeks, and another season where it has one.
+# Each fleet's last weeks, and where it has one, another season that played no part in choosing the method.
 PERIODS = [
     ("swiss", 0),
     ("london", 0),
-    ("london", 130),
+    ("london", 215),
     ("cambridge", 0),
-    ("cambridge", 200),
+    ("cambridge", 420),
     ("quebec", 0),
-    ("quebec", 130),
+    ("quebec", 560),
 ]
 
 

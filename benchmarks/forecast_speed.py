@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 from forecast_data import DAYS, half_hourly_kwh
+from measuring import WATTSHED, measure
 
 from wattshed.core.threads import thread_count
 from wattshed.forecasting.prediction import forecast_groups
@@ -39,10 +39,8 @@ def by_command(history_kwh: np.ndarray, folder: Path) -> tuple[float, np.ndarray
     columns = {"meter_id": ids.gather(meter), "timestamp": GRID.timestamps.gather(interval), "kwh": history_kwh.ravel()}
     pl.DataFrame(columns).write_parquet(folder / "readings.parquet")
     pl.DataFrame({"meter_id": ids, "segment": ids}).write_csv(folder / "labels.csv")
-    command = [Path(sys.executable).with_name("wattshed"), "forecast", "readings.parquet", "--segments", "labels.csv"]
-    start_s = time.perf_counter()
-    subprocess.run([*command, "--tz", "UTC", "--out", "out", "--quiet"], cwd=folder, check=True)
-    seconds = time.perf_counter() - start_s
+    inputs = folder / "readings.parquet", "--segments", folder / "labels.csv"
+    seconds, _ = measure(WATTSHED, "forecast", *inputs, "--tz", "UTC", "--out", folder / "out", "--quiet")
     return seconds, pl.read_csv(folder / "out/forecast.csv", columns=["kwh"]).to_numpy().reshape(-1, 48)[:-1]
 
 

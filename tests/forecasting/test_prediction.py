@@ -151,7 +151,7 @@ def test_plain_arima_is_the_model_on_the_raw_series():
 def test_a_short_history_works_and_names_its_fallbacks():
     forecast = predict(TRUTH[:DAY])
     assert wape(forecast.kwh[0], TRUTH[:DAY]) < 0.05
-    for words in ("only 1.0 days", "like days alone", "calibrate the band"):
+    for words in ("under 14 days", "like days alone", "calibrate the band"):
         assert words in " ".join(forecast.notes)
 
 

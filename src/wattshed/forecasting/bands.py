@@ -11,6 +11,8 @@ from wattshed.forecasting.timeline import Paths, Stage, Timeline
 TAILS = (0.05, 0.95)
 NORMAL_TAILS = np.array([[-1.645], [1.645]])
 ERROR_MEMORY_DAYS = 21.0
+# Errors grow with the load, but not in proportion.
+BAND_KNEE_SHARE = 1.0
 FEWEST_ERROR_DAYS = 1.5
 # Neighbouring leads share their errors, over this many of the tried leads plus this share of the way from the first.
 LEADS_SHARED, LEADS_SHARED_GROWTH = 0.5, 0.25
@@ -27,7 +29,7 @@ class Band(NamedTuple):
 
 
 def band(history_kwh: Floats, paths: list[Paths], timeline: Timeline) -> Band:
-    scale = Scale.of(history_kwh)
+    scale = Scale.of(history_kwh, BAND_KNEE_SHARE)
     values = scale.compress(history_kwh)
     parts, calibrated = [], True
     for stage, path in zip(timeline.stages, paths, strict=True):

@@ -21,10 +21,10 @@ MOST_NAMED, LONGEST_NAME = 5, 40
 
 def about_history(history: History) -> Iterator[str]:
     grid, reported = history.grid, history.reported[-1]
-    if (days := np.isfinite(history.kwh[-1]).sum() / grid.slots_per_day) < SHORT_HISTORY_DAYS:
+    if np.isfinite(history.kwh[-1]).sum() / grid.slots_per_day < SHORT_HISTORY_DAYS:
         yield (
-            f"There are only {days:.1f} days of usable readings, too few to learn the week's pattern: the forecast "
-            "leans on the latest days and on default weights."
+            f"There are under {SHORT_HISTORY_DAYS} days of usable readings, too few to learn the week's pattern: the "
+            "forecast leans on the latest days and on default weights."
         )
     if reported[-1] < 1 - NOTABLE_CHANGE:
         yield (

@@ -8,6 +8,8 @@ from wattshed.core.arrays import Floats
 
 # The scale turns from linear to logarithmic at this share of a series' mean magnitude.
 KNEE_SHARE = 0.4
+# Generation adds to load and does not multiply it, so a series that exports this share of it stays nearly linear.
+NOTABLE_EXPORTS, EXPORTER_KNEE_SHARE = 0.01, 4.0
 # Nothing is forecast further than this outside the history's range: at most a factor of about three.
 HEADROOM = 1.2
 
@@ -21,8 +23,9 @@ class Scale:
     highest: float
 
     @classmethod
-    def of(cls, history_kwh: Floats) -> "Scale":
-        knee_kwh = KNEE_SHARE * float(np.nanmean(np.abs(history_kwh))) or 1.0
+    def of(cls, history_kwh: Floats, knee_share: float = KNEE_SHARE) -> "Scale":
+        exports = np.nansum(np.minimum(history_kwh, 0)) < -NOTABLE_EXPORTS * np.nansum(np.abs(history_kwh))
+        knee_kwh = (EXPORTER_KNEE_SHARE if exports else knee_share) * float(np.nanmean(np.abs(history_kwh))) or 1.0
         low, high = np.arcsinh(np.array([np.nanmin(history_kwh), np.nanmax(history_kwh)]) / knee_kwh)
         return cls(knee_kwh, 0.0 if low >= 0 else low - HEADROOM, high + HEADROOM)
 

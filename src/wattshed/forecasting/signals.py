@@ -66,7 +66,7 @@ LEVELS = [
     ("hours", Signal(0.1, 6)),
     ("hours", Signal(0.1, shared=True)),
     ("days", Signal(0.1)),
-    ("step", Signal(0.7, stiffness=10)),
+    ("step", Signal(0.65, stiffness=10)),
     ("bias", Signal(0.0)),
 ]
 REMAINDER = Signal(0.35, shared=True)

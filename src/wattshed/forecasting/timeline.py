@@ -12,7 +12,8 @@ from wattshed.readings.grid import TimeGrid
 SATURDAY, SUNDAY = 5, 6
 # Forecasts are tried from these hours around the present time of day, on each of the last days.
 TRIAL_DAYS, TRIAL_OFFSETS_HOURS = 56, (-3.0, -1.25, 0.0, 1.25, 3.0)
-WARM_UP_DAYS = 3
+# No trial starts in the first week, or the first third of a shorter history, when the means have seen too little.
+WARM_UP_DAYS = 7
 # The horizon is cut at these days ahead, and each stage is tried on at most this many evenly spaced leads.
 STAGE_ENDS_DAYS, LEADS_PER_STAGE = (1, 2, 4, 7), 48
 SMOOTHING_HOURS = 1.25
@@ -84,7 +85,7 @@ class Timeline:
         """Past moments from which forecasts are tried, in order, and last the present."""
         offsets = np.round(np.array(TRIAL_OFFSETS_HOURS) / self.grid.hours).astype(int)
         moments = np.unique(self.known - self.slots * np.arange(TRIAL_DAYS + 1)[:, None] + offsets)
-        earliest = max(min(WARM_UP_DAYS * self.slots, self.known // 2), self.slots)
+        earliest = max(min(WARM_UP_DAYS * self.slots, self.known // 3), self.slots)
         return np.append(moments[(moments >= earliest) & (moments < self.known)], self.known)
 
     @cached_property

@@ -63,7 +63,8 @@ def backtest_findings(replay: Replay) -> list[str]:
     against = f", against {wording.listing(naive)}" if naive else ""
     findings = [
         f"Over {made}, the total was off by {_percent(ours['wape'])} (WAPE){against}.",
-        f"Its 90% band held {_percent(ours['coverage'])} of intervals. Its MAPE was {_percent(ours['mape'])}{left_out}.",
+        f"Its 90% band held {_percent(ours['coverage'])} of intervals. "
+        f"Its MAPE was {_percent(ours['mape'])}{left_out}.",
     ]
     scored = {name: scores for name, scores in by_series.items() if scores[settings.forecaster]["wape"] is not None}
     if len(scored) > 1:
