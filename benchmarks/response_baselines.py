@@ -20,7 +20,7 @@ FLEETS = {
     "swiss": ("Europe/Zurich", (0, 8)),
     "london": ("Europe/London", (30, 130, 230, 330)),
     "cambridge": ("Europe/London", (40, 300, 560, 820)),
-    "quebec": ("America/Toronto", (0, 230, 420, 580)),
+    "quebec": ("America/Toronto", (0, 230, 410, 580)),
 }
 METHODS = {
     "regression": ("regression", True),

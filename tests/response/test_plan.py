@@ -1,4 +1,5 @@
 import json
+import pickle
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -8,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import wattshed
 from wattshed.appliances.flexible.table import KW_COLUMNS
+from wattshed.readings.fleet import Fleet
 from wattshed.simulation.fleet import simulate_blocks
 
 START = "2025-03-10 17:00"
@@ -45,6 +47,15 @@ def test_a_plan_from_past_events(fleet, learned):
 
 def test_more_confidence_takes_more_meters(fleet, learned):
     assert len(plan(fleet, confidence=0.98, **past(fleet)).plan) > len(learned.plan)
+
+
+def test_no_meter_is_expected_to_shed_more_than_it_draws(fleet):
+    selection = plan(fleet, 1000, start="2025-03-10 12:00", **past(fleet)).selection
+    assert selection.ranked["load_kw"].min() < 0.1
+    assert (
+        selection.ranked.filter(pl.col("load_kw") > 0.1).select(pl.col("expected_kw") <= pl.col("load_kw")).min().item()
+    )
+    assert "No past event was at this time of day" in selection.notes[0]
 
 
 def test_meters_never_called_make_it_a_scenario(fleet):
@@ -149,6 +160,19 @@ def test_the_peak_is_sought_within_the_hours_allowed(fleet, hours, starts):
 def test_bad_options_are_refused(fleet, change, message):
     with pytest.raises(wattshed.InputError, match=message):
         plan(fleet, **change)
+
+
+def test_work_and_results_can_travel_to_other_machines(fleet, learned, monkeypatch):
+    def travelling(self, function, *arguments):
+        return map(travel, local(self, travel(function), *arguments))
+
+    def travel(value):
+        return pickle.loads(pickle.dumps(value))
+
+    local = Fleet.map
+    monkeypatch.setattr(Fleet, "map", travelling)
+    assert_frame_equal(plan(fleet, **past(fleet)).plan, learned.plan)
+    assert len(wattshed.settle(fleet.readings, **past(fleet), tz=fleet.tz).savings) == 6 * len(fleet.participants)
 
 
 def test_a_plan_serves_as_participants(fleet, command, tmp_path):

@@ -37,7 +37,7 @@ def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForeca
         ]
         at_risk_kw = max(outlook.firm_kw - outlook.firm_kw_without_largest, 0)
         findings += [
-            f"They are expected to shed {power(outlook.expected_kw)}, of which {listing(shares)}.",
+            f"They are expected to shed {power(outlook.expected_kw)}: {listing(shares)}.",
             f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that. If it does "
             f"nothing, what can be counted on falls by {power(at_risk_kw)}.",
         ]

@@ -9,7 +9,7 @@ from wattshed.response.windows import MOST_TRIAL_DAYS
 
 LEVEL = 0.9
 # Events draw on many of the same days, so their errors are correlated at least this much.
-LEAST_CORRELATION = 0.1
+LEAST_CORRELATION = 0.2
 _STUDENT = stdtrit(np.arange(MOST_TRIAL_DAYS + 1), (1 + LEVEL) / 2)
 
 

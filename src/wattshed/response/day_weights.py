@@ -6,7 +6,7 @@ much each pattern counts is fitted, so that a few weeks are enough.
 
 import numpy as np
 
-from wattshed.core.arrays import Floats
+from wattshed.core.arrays import Floats, Ints
 from wattshed.response.windows import Window
 
 SPELL_DAYS, SEASON_DAYS = 3, 20
@@ -18,25 +18,25 @@ _PRIOR_WEIGHT, _DATA_WEIGHT = 0.5, 2.0
 _ITERATIONS, _STEP = 10, 0.8
 
 
-def fit_covariance(window: Window, load_kwh: Floats) -> Floats:
-    """The covariance, up to a factor, of all the window's days, from the load of rows 1 on in the event's hours."""
+def fit_covariance(window: Window, rows: Ints, load_kwh: Floats) -> Floats:
+    """The covariance, up to a factor, of all the window's days, from the load of some `rows` in the event's hours."""
     prior, patterns = _patterns(window)
-    levels = _FREE_LEVEL * (window.rest_day[:, None] == window.rest_day)
-    same_kind = (levels[1:, 1:] > 0) * 1.0
-    anomaly = load_kwh - same_kind @ load_kwh / same_kind.sum(1, keepdims=True)
+    same_kind = window.rest_day[:, None] == window.rest_day
+    alike = same_kind[rows][:, rows] * 1.0
+    anomaly = load_kwh - alike @ load_kwh / alike.sum(1, keepdims=True)
     variances = prior
     if np.abs(anomaly).max() > np.finfo(np.float32).eps * np.abs(load_kwh).max():
         anomaly /= np.sqrt(np.mean(anomaly**2))
-        flat = patterns[:, 1:, 1:].reshape(len(prior), -1)
+        flat = patterns[:, rows][:, :, rows].reshape(len(prior), -1)
         for _ in range(_ITERATIONS):
-            precision = np.linalg.inv(levels[1:, 1:] + (variances @ flat).reshape(same_kind.shape))
+            precision = np.linalg.inv(_FREE_LEVEL * alike + (variances @ flat).reshape(alike.shape))
             surprise = precision @ anomaly
             seen, expected = flat @ (surprise @ surprise.T).ravel() / anomaly.shape[1], flat @ precision.ravel()
             # The two sides of the posterior's gradient; they are equal at its maximum.
             rise = _DATA_WEIGHT * seen + _PRIOR_WEIGHT * prior / variances**2
             fall = _DATA_WEIGHT * expected + _PRIOR_WEIGHT / variances
             variances = variances * (rise / fall) ** _STEP
-    covariance: Floats = levels + np.tensordot(variances, patterns, 1)
+    covariance: Floats = _FREE_LEVEL * same_kind + np.tensordot(variances, patterns, 1)
     return covariance
 
 

@@ -135,4 +135,5 @@ def _base_kw(shard: CleanShard) -> Floats:
     """The lowest point of a typical working day, or of its night where solar power takes the day below zero."""
     day_kw = shard.typical_kwh[:, 0] / np.float32(shard.grid.hours)
     night_kw = day_kw[:, : max(1, _NIGHT_ENDS_HOUR * 60 // shard.grid.minutes)].min(1)
-    return np.where(day_kw.min(1) > 0, day_kw.min(1), np.maximum(night_kw, 0))
+    base_kw: Floats = np.where(day_kw.min(1) > 0, day_kw.min(1), np.maximum(night_kw, 0))
+    return base_kw

@@ -76,9 +76,9 @@ def _shared_error(record: Record, event: int, false_kw: Floats) -> float:
 
 
 def _replay(population: Population, record: Record, event: int, shared_error: float) -> Replay:
-    def forecast(seen: Record) -> tuple[Floats, Floats]:
-        typical_kw = population.typical_kw(seen.drivers, seen)[event] * seen.seen[event]
-        return typical_kw, population.keenness(seen, leave_out=event)[0]
+    def forecast(past: Record) -> tuple[Floats, Floats]:
+        typical_kw = population.typical_kw(past.drivers, past)[event] * past.seen[event]
+        return typical_kw, population.keenness(past, leave_out=event)[0]
 
     typical_kw, keenness = forecast(record)
     forecast_kw = np.sort(typical_kw * keenness)[::-1].astype(np.float64)
@@ -88,7 +88,8 @@ def _replay(population: Population, record: Record, event: int, shared_error: fl
 
     def picked(typical_kw: Floats, keenness: Floats) -> Floats:
         """From 0 well below the bar to 1 well above it."""
-        return 1 - 1 / (1 + (typical_kw * keenness / bar_kw) ** _SHARPNESS)
+        weight: Floats = 1 - 1 / (1 + (typical_kw * keenness / bar_kw) ** _SHARPNESS)
+        return weight
 
     # A meter whose days of comparison happened to be high is likelier to be picked, and seems to deliver more in
     # every event. By Stein's lemma, that luck is the error's variance times the slope of the picking against it.
@@ -99,10 +100,10 @@ def _replay(population: Population, record: Record, event: int, shared_error: fl
     weight, slopes = picked(typical_kw, keenness), record.slopes[:, event]
     own_kw2 = population.whim_variance * typical_kw**2 + population.noise_share * record.noise_kw2[event]
     return Replay(
-        weight @ (typical_kw * keenness),
+        float(weight @ (typical_kw * keenness)),
         weight @ record.reduction_kw[event] - luck_kw,
         weight**2 @ own_kw2 + shared_error * (weight @ record.drivers[:, event].sum(0)) ** 2,
-        weight @ (keenness * population.elasticity * population.shed_kw(slopes[1:])),
+        float(weight @ (keenness * population.elasticity * population.shed_kw(slopes[1:]))),
         weight @ slopes[0],
     )
 

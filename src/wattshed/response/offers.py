@@ -45,7 +45,8 @@ def learned_offers(exposure: Exposure, record: Record, lessons: Lessons, span: T
     fading = np.maximum(1 + lessons.fade_per_hour * _hours_past_middle(lessons, span), 0).astype(np.float32)
     doubt = keenness_variance / np.maximum(keenness, np.finfo(np.float32).eps) ** 2
     whim = population.whim_variance / (1 + population.keenness_variance)
-    expected_kw = lessons.level * keenness[:, None] * typical_kw * fading
+    # Whatever a meter did at other times, it cannot shed load that it will not have.
+    expected_kw = np.minimum(lessons.level * keenness[:, None] * typical_kw * fading, np.maximum(exposure.load_kw, 0))
     return _offers(exposure, expected_kw, (1 + whim) * doubt, whim, population.elasticity)
 
 

@@ -200,11 +200,13 @@ def _replay(inquiry: Inquiry, lessons: Lessons | None) -> pl.DataFrame:
 def _notes(inquiry: Inquiry, request: Request, lessons: Lessons | None) -> list[str]:
     calendar, planned = inquiry.calendar, inquiry.planned
     days_ahead = (request.event.first - calendar.grid.length) // calendar.grid.slots_per_day
+    new_time = not any(np.isin(planned.span.slot, occasion.span.slot).any() for _, occasion in inquiry.past)
     notes = {
         "No participants were given, so every meter is assumed to have been called in the past events.": (
             lessons and request.participants is None
         ),
         "No earlier reduction event could be measured, so responses are assumed.": calendar.events and not lessons,
+        "No past event was at this time of day. Responses are scaled to the load then.": lessons and new_time,
         "The weather covers none of the readings, so it was not used.": (
             calendar.weather is not None and inquiry.history_c is None
         ),

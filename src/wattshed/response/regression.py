@@ -23,6 +23,7 @@ ANCHOR_HOURS = (2, 1)
 # How much of a surprise in each is expected to last, and how many days' evidence that belief is worth.
 _PRIOR_CARRY, _PRIOR_DAYS = np.array([0.15, 0.2]), 15
 _UNLIKE_DAY_WEIGHT = 0.5
+_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -70,25 +71,36 @@ def fit_regression(calendar: Calendar, event: Event, load_kwh: Floats) -> Regres
     usable[0, len(anchors) :] = True
     window = replace(window, intervals=np.where(usable, window.intervals, OUTSIDE))
 
-    others_kwh = np.append(load_kwh, np.nan)[window.intervals[1:]]
-    covariance = fit_covariance(window, others_kwh[:, window.event_columns])
-    precision = np.linalg.inv(covariance[1:, 1:])
+    window_kwh = np.append(load_kwh, np.nan)[window.intervals]
     trials = window.most_similar(np.full(len(window.days), like.sum() > FEWEST_LIKE_DAYS))
-    own_weights = np.linalg.solve(covariance[1:, 1:], covariance[1:, 0])
-    # Leaving a day out needs no refit: its weights and its variance are in the precision matrix.
-    certainty = precision.diagonal()
-    left_out_weights = np.eye(len(precision)) - precision / certainty[:, None]
-    day_weights = np.vstack([own_weights, left_out_weights[trials - 1]])
-    error_scale = np.sqrt((covariance[0, 0] - own_weights @ covariance[1:, 0]) * certainty[trials - 1])
+    day_weights, error_scale, precision = _weigh_days(window, trials, window_kwh[:, window.event_columns])
 
-    filled_kwh = (others_kwh - load_kwh.mean()).astype(np.float32, order="C")[:, :, None]
+    filled_kwh = (window_kwh[1:] - load_kwh.mean()).astype(np.float32, order="C")[:, :, None]
     _fill_gaps(filled_kwh, precision, like)
-    surprise = np.nan_to_num(precision @ filled_kwh[:, :, 0]) / np.sqrt(certainty)[:, None]
+    surprise = np.nan_to_num(precision @ filled_kwh[:, :, 0]) / np.sqrt(precision.diagonal())[:, None]
     surprise *= np.where(like, 1, _UNLIKE_DAY_WEIGHT)[:, None]
     early, later = surprise[:, : len(anchors)] @ blocks.T, surprise[:, len(anchors) :]
     kept_days = np.arange(1, len(window.days)) != np.array([0, *trials])[:, None]
     carry = np.array([_fit_carry(early[kept], later[kept], window.during) @ blocks for kept in kept_days])
     return Regression(window, trials, error_scale, precision, day_weights.astype(np.float32), carry.astype(np.float32))
+
+
+def _weigh_days(window: Window, trials: Ints, load_kwh: Floats) -> tuple[Floats, Floats, Floats]:
+    """`Regression`'s `day_weights`, `error_scale` and `precision`, from the load in the event's hours by row."""
+    others = np.arange(1, len(window.days))
+    covariance = fit_covariance(window, others, load_kwh[others])
+    precision = np.linalg.inv(covariance[1:, 1:])
+    weights = np.empty((1 + len(trials), len(others)))
+    weights[0] = np.linalg.solve(covariance[1:, 1:], covariance[1:, 0])
+    # A trial day is kept out of the fit that predicts it, or its error would flatter the method.
+    for fold in range(min(_FOLDS, len(trials))):
+        held_out = trials[fold::_FOLDS]
+        kept = np.setdiff1d(others, held_out)
+        rows = np.linalg.inv(fit_covariance(window, kept, load_kwh[kept])[1:, 1:])[held_out - 1]
+        own = others == held_out[:, None]
+        weights[1 + fold :: _FOLDS] = own - rows / rows[own][:, None]
+    variance = covariance[0, 0] - weights[0] @ covariance[1:, 0]
+    return weights, np.sqrt(variance * precision.diagonal()[trials - 1]), precision
 
 
 def _anchors(calendar: Calendar, event: Event) -> tuple[Ints, Floats]:

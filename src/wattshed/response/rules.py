@@ -14,7 +14,8 @@ from wattshed.response.windows import Window, make_window
 
 ADJUSTMENT_STARTS_HOURS = 4
 LEAST_RATIO, MOST_RATIO = 0.8, 1.2
-_TRIALS_WITHIN_DAYS = 30
+# The rule is tried on days this near, that have at least this share of the like days that the event has.
+_TRIALS_WITHIN_DAYS, _TRIAL_HISTORY_SHARE = 30, 0.7
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ def prepare_rule(rule: Rule, calendar: Calendar, event: Event) -> RuleBaseline |
     history = np.array([len(_earlier_rows(rule, window, row)) for row in range(len(window.days))])
     if not history[0]:
         return None
-    fair = (history >= min(history[0], _latest(rule, window))) & (window.days >= day - _TRIALS_WITHIN_DAYS)
+    fair = (history >= _TRIAL_HISTORY_SHARE * min(history[0], _latest(rule, window))) & (
+        window.days >= day - _TRIALS_WITHIN_DAYS
+    )
     undisturbed = ~calendar.disturbed[window.intervals[:, window.event_columns]].any(1)
     return RuleBaseline(rule, window, window.most_similar(fair & undisturbed))
 
