@@ -33,7 +33,7 @@ def test_the_saved_model_can_be_scored_renamed_and_used_again(command, tmp_path)
     heater = frame(sketch(daily(6, 13, [(0, 4200, 2100)]), 6 * 24, 30))["mains"] - BASE_W
     assert command("disaggregate", tmp_path / "mains.csv", "--out", tmp_path / "found").status == 0
     found, model = pl.read_csv(tmp_path / "found/appliances.csv"), tmp_path / "found/appliances.model"
-    assert found.columns == ["timestamp", "unknown 2.1 kW", "kettle", "always on", "other"]
+    assert found.columns == ["timestamp", "always on", "unknown 2.1 kW", "kettle", "other"]
     assert found["always on"].median() == pytest.approx(BASE_W, abs=5)
     scores = wattshed.score(tmp_path / "found", mains.with_columns(kiln=heater), match=True)
     assert scores.overall.errors.normalised_error < 0.02
@@ -56,8 +56,8 @@ def test_clouds_over_solar_panels_are_not_appliances(caplog):
     sun_w = 3000 * np.maximum(-np.cos(2 * np.pi * mains.time_s / DAY_S) - 0.5, 0)
     net_w = mains.power_w - sun_w * np.where(mains.time_s % 1500 < 400, 0.2, 1)
     result = wattshed.disaggregate(frame(mains._replace(power_w=net_w)))
-    assert result.model.names == ["kettle", "always on"]
-    assert result.model.appliances[-1].power_w == pytest.approx([BASE_W], abs=6)
+    assert result.model.names == ["always on", "kettle"]
+    assert result.model.appliances[0].power_w == pytest.approx([BASE_W], abs=6)
     assert "exports power" in caplog.text
     np.testing.assert_allclose(result.appliances.drop("timestamp").sum_horizontal(), net_w, atol=0.01)
 
@@ -79,7 +79,7 @@ def test_mains_that_cannot_show_appliances_are_refused(table, advice):
 def test_overflowed_readings_hide_no_appliance():
     mains = sketch(KETTLES, 6 * 24, 30, noise_w=2)
     mains.power_w[100::4000] = 2**32
-    assert wattshed.disaggregate(frame(mains)).model.names == ["kettle", "always on"]
+    assert wattshed.disaggregate(frame(mains)).model.names == ["always on", "kettle"]
 
 
 def test_a_power_cut_does_not_move_the_always_on_load():

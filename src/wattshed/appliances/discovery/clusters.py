@@ -39,7 +39,10 @@ _MOST_HEAPS, _HEAP_WIDTH, _HEAP_LEAST_WEIGHT = 3, 6.0, 0.2
 
 
 def cluster_bursts(bursts: Bursts, seed: int) -> list[Ints]:
-    """The members of each cluster, in time order. Bursts that resemble no others are in none."""
+    """The members of each cluster, in time order. Bursts that resemble no others are in none.
+
+    A burst's weight is the root of its energy: between counting it once and counting its kWh.
+    """
     length = -np.log(1 / (bursts.on_s + _SHORT_S) + (bursts.power_w > SMALL_LOAD_W) / _LONG_S)
     points = np.column_stack([log_size(bursts.power_w), length, bursts.reactive_share]) / _UNITS
     weights, counted = np.sqrt(bursts.energy_ws), bursts.energy_ws > _LEAST_ENERGY_WS
@@ -86,9 +89,8 @@ def _stands_out(
 ) -> bool:
     """Less is asked of a cluster that holds much of the energy, as more is lost by passing it over."""
     major = (weights[members] ** 2).sum() > _MAJOR_SHARE * total_energy and not _is_small(points[members])
-    return evidence(points, weights, members, both_sides=both_sides) > (
-        _LEAST_MAJOR_EVIDENCE if major else _LEAST_EVIDENCE
-    )
+    least = _LEAST_MAJOR_EVIDENCE if major else _LEAST_EVIDENCE
+    return evidence(points, weights, members, both_sides=both_sides) > least
 
 
 def _distinct(points: Floats, weights: Floats, clusters: list[Ints]) -> list[Ints]:
@@ -136,9 +138,8 @@ def _with_heaps(points: Floats, weights: Floats, clusters: list[Ints]) -> list[I
 def _host(points: Floats, members: Ints, clusters: list[Ints], reach: Floats) -> int | None:
     """The first of the clusters whose middle is within reach of the members' own."""
     middle = np.median(points[members], 0)
-    return next(
-        (at for at, own in enumerate(clusters) if (abs(np.median(points[own], 0) - middle) < reach).all()), None
-    )
+    near = [bool((np.abs(np.median(points[own], 0) - middle) < reach).all()) for own in clusters]
+    return near.index(True) if any(near) else None
 
 
 def _merged(points: Floats, clusters: list[Ints]) -> list[Ints]:
@@ -164,14 +165,13 @@ def united(groups: list[Ints], pair: int | np.intp) -> list[Ints]:
 
 def _with_strays(points: Floats, clusters: list[Ints]) -> list[Ints]:
     """Add the bursts just outside each cluster, whose edges another load has disturbed."""
-    distances = []
     if not clusters:
         return []
+    distances = []
     for members in clusters:
         own = points[members]
-        reach = (
-            _ADOPTION_REACH * np.sqrt(own.var(0) + _ADOPTION_VARIANCE) * (_SMALL_LOAD_REACH if _is_small(own) else 1)
-        )
+        reach = _ADOPTION_REACH * np.sqrt(own.var(0) + _ADOPTION_VARIANCE)
+        reach *= _SMALL_LOAD_REACH if _is_small(own) else 1
         distances.append(np.linalg.norm((points - np.median(own, 0)) / reach, axis=1))
     labels = np.where(np.min(distances, 0) < 1, np.argmin(distances, 0), CLUTTER)
     for label, members in enumerate(clusters):

@@ -55,7 +55,7 @@ class Study:
 
 @single_threaded_blas()
 def discover(recording: Recording, *, seed: int = 0) -> ApplianceModel:
-    """The appliances that the mains show, the largest user of energy first, and then the always-on load."""
+    """The always-on load, and then the appliances that the mains show, the largest user of energy first."""
     study = Study.of(recording, seed)
     found = sorted(_found(study), key=lambda pair: -pair[0] @ study.spans.duration_s)
     model = study.learned([watts for watts, _ in found], study.design)
@@ -70,7 +70,7 @@ def discover(recording: Recording, *, seed: int = 0) -> ApplianceModel:
     labels = label_loads([found[at][1] for at in kept], power_w)
     named = [replace(model.appliances[at], **label._asdict()) for at, label in zip(kept, labels, strict=True)]
     always_on = Appliance.constant(ALWAYS_ON, study.always_on_w, "standby, routers and whatever else never stops")
-    return replace(model, appliances=(*named, always_on))
+    return replace(model, appliances=(always_on, *named))
 
 
 def _found(study: Study) -> list[tuple[Floats, Habits | None]]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from wattshed.appliances.discovery.loads import Load
 from wattshed.appliances.discovery.sample import DAY_S, HOUR_S, hour_of_day
-from wattshed.appliances.discovery.stages import RUN_PAUSE_S, runs_of
 from wattshed.appliances.discovery.weighted import totals, weighted_median
 from wattshed.appliances.events import TRANSIENT_S, Spans
 from wattshed.appliances.model import Design
@@ -14,6 +13,8 @@ from wattshed.appliances.series import rows
 from wattshed.core.arrays import Bools
 
 _MAIN_STAGE_SHARE = 0.5
+# Longer than a dishwasher rests between wash and rinse.
+_RUN_PAUSE_S = 3000.0
 _NIGHT_HOURS, _SWITCHING_W = 5, 100.0
 
 
@@ -56,7 +57,8 @@ def sleeping(spans: Spans) -> Bools:
 def habits_of(load: Load, spans: Spans, asleep: Bools, design: Design) -> Habits:
     power_w = load.power_w
     main = rows(load.pulses, load.pulses.power_w > _MAIN_STAGE_SHARE * power_w)
-    run = runs_of(main.start_s, main.end_s, RUN_PAUSE_S)
+    pause_s = main.start_s[1:] - np.maximum.accumulate(main.end_s)[:-1]
+    run = np.append(0, np.cumsum(pause_s >= _RUN_PAUSE_S))
     first = np.flatnonzero(np.diff(run, prepend=-1))
     on_s, run_ws = totals(run, main.duration_s), totals(run, main.energy_ws)
     length_s = np.maximum.reduceat(main.end_s, first) - main.start_s[first]

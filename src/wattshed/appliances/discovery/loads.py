@@ -14,6 +14,7 @@ from wattshed.appliances.series import rows
 from wattshed.core.arrays import Floats
 
 MOST_LOADS = 12
+# Of the energy above what is always on.
 _LEAST_STAGE_SHARE, _LEAST_LOAD_SHARE = 0.001, 0.008
 _VARIABLE_W, _LEAST_VARIABLE_SHARE, _LEAST_VARIABLE_TIME = 800.0, 0.12, 0.06
 _HOST_ENERGY_RATIO, _MOST_OVERLAP = 0.3, 0.7

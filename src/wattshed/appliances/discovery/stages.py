@@ -11,15 +11,20 @@ from wattshed.appliances.series import rows
 from wattshed.core.arrays import Bools, Floats, Ints
 
 _FEWEST_BURSTS, _LEAST_PART_SHARE = 3, 0.04
-_BRIEF_S, _OVERLONG_S, _OVERLONG_RATIO = 240.0, 900.0, 4.0
-_PROGRAMMED_RATIO = 1.4
 _CYCLING_PULSES, _STEADY_S, _STEADY_RATIO = 3, 300.0, 2.0
-_WASHER_HEATER_W, _LEAST_AGITATION, _AGITATION_RATIO, _CALM_PERCENTILE = (1000.0, 3000.0), 0.4, 2.0, 35
-RUN_PAUSE_S = 3000.0
+_BRIEF_S, _PROGRAMMED_RATIO = 240.0, 1.4
+_OVERLONG_S, _OVERLONG_RATIO = 900.0, 4.0
+_WASHER_HEATER_W = (1000.0, 3000.0)
+# A drum must stand out from the home's calmer times, or else every restless home would have one.
+_LEAST_AGITATION, _AGITATION_RATIO, _CALM_PERCENTILE = 0.4, 2.0, 35
+
 _NEAR_S = 1200.0
 # Appliances are used while people are home and awake, so that they meet this much more often than chance would have it.
 _CROWDING = 2.0
-_FOLLOWS, _FOLLOWS_BACK, _SAME_SIZE, _LONGEST_TOP_UP = 0.6, 0.4, 0.08, 2.0
+# The least attendance of one stage at another, and of that at the first.
+_FOLLOWS, _FOLLOWS_BACK = 0.6, 0.4
+# A top-up by the same element need not come with every run.
+_SAME_SIZE, _LONGEST_TOP_UP = 0.08, 2.0
 
 
 def split_by_behaviour(bursts: Bursts, members: Ints) -> list[Ints]:
@@ -46,11 +51,6 @@ def join_stages(bursts: Bursts, groups: list[Ints], recorded_s: float) -> list[I
             break
         groups = united(groups, np.where(together, follows + follows.T, -np.inf).argmax())
     return groups
-
-
-def runs_of(start_s: Floats, end_s: Floats, pause_s: float) -> Ints:
-    """Number intervals, given in order of start, so that a new number follows each pause of at least `pause_s`."""
-    return np.append(0, np.cumsum(start_s[1:] - np.maximum.accumulate(end_s)[:-1] >= pause_s))
 
 
 def _overlong(bursts: Bursts) -> Bools:
