@@ -87,6 +87,12 @@ def test_exports_count_against_net_load(load, kwh):
     assert cleaned(long_table(daily(1)).with_columns(export_kwh=3.0), load=load).kwh[0, 0] == kwh
 
 
+def test_a_blank_beside_a_zero_export_is_missing_unless_the_meter_only_exports():
+    table = long_table(daily(1, meters=2)).with_columns(export_kwh=(pl.col("kwh") == 2) * 5.0)
+    table = table.with_columns(kwh=pl.when(pl.col("meter_id") == "m000", pl.col("kwh") > 2).then("kwh"))
+    np.testing.assert_array_equal(cleaned(table).raw.kwh[:, :3], [[np.nan, -5, 3], [0, -5, 0]])
+
+
 @pytest.mark.parametrize(("month", "day", "quarters"), [(3, 29, 92), (6, 1, 96), (10, 25, 100)])
 def test_days_follow_the_local_clock(month, day, quarters):
     start = datetime(2026, month, day, tzinfo=UTC) - timedelta(hours=12)

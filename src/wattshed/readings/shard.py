@@ -55,7 +55,7 @@ def lay_out(
 ) -> Iterator[Shard]:
     """Canonical readings as shards of at most `MOST_CELLS`. A reading that spans intervals is shared by time."""
     runs = readings.runs[:]
-    load_kwh = read_only(_load_kwh(readings, net), np.float32)
+    load_kwh = read_only(_load_kwh(readings, runs, net), np.float32)
     estimated = readings.values["estimated"][:] if "estimated" in readings.values else np.zeros(0, bool)
     first_value = np.cumsum(runs["count"]) - runs["count"]
     meters = pl.DataFrame(
@@ -81,12 +81,17 @@ def lay_out(
         yield Shard(first_meter + first, grid, members, kwh, flags, covered_s / step_s if covered_s.size else None)
 
 
-def _load_kwh(readings: Readings, net: bool) -> Floats:
+def _load_kwh(readings: Readings, runs: np.typing.NDArray[np.void], net: bool) -> Floats:
     drawn_kwh = readings.values["kwh"][:]
     if not net or "export_kwh" not in readings.values:
         return drawn_kwh
-    net_kwh: Floats = np.nan_to_num(drawn_kwh) - np.nan_to_num(readings.values["export_kwh"][:])
-    return net_kwh
+    export_kwh = np.nan_to_num(readings.values["export_kwh"][:])
+    if (blank := np.isnan(drawn_kwh)).any():
+        # A blank is a missing reading, unless the meter was exporting then or only ever exports.
+        meter = np.repeat(runs["meter"], runs["count"])
+        draws = np.bincount(meter, ~blank) > 0
+        drawn_kwh = np.where(blank & ((export_kwh > 0) | ~draws[meter]), 0, drawn_kwh)
+    return drawn_kwh - export_kwh
 
 
 def _is_coarse(runs: np.typing.NDArray[np.void], meters: int) -> Bools:
