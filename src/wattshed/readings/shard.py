@@ -91,7 +91,8 @@ def _load_kwh(readings: Readings, runs: np.typing.NDArray[np.void], net: bool) -
         meter = np.repeat(runs["meter"], runs["count"])
         draws = np.bincount(meter, ~blank) > 0
         drawn_kwh = np.where(blank & ((export_kwh > 0) | ~draws[meter]), 0, drawn_kwh)
-    return drawn_kwh - export_kwh
+    net_kwh: Floats = drawn_kwh - export_kwh
+    return net_kwh
 
 
 def _is_coarse(runs: np.typing.NDArray[np.void], meters: int) -> Bools:
