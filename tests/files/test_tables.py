@@ -61,6 +61,11 @@ SAVED_AGAIN = {
     "channels": lines(
         "nmi,timestamp,channel,kwh", "007,{t},E1,{v}\n007,{t},E2,{v}\n007,{t},Q1,7", [v / 2 for v in KWH]
     ),
+    "named channels": lines(
+        "nmi,timestamp,channel,kwh",
+        "007,{t},General,{v}\n007,{t},EV charge,{v}\n007,{t},Voltage,230",
+        [v / 2 for v in KWH],
+    ),
     "gas beside": lines("meter,timestamp,type,usage,units", "007,{t},Electric,{v},kWh\n007,{t},Natural gas,3,therms"),
     "wide": lines("timestamp,007", "{t},{v}"),
     "wide with units": lines("Zeit,007 (kW),008 (kW),Total (kW),Temperature", "{t},{v},,1,2", [2 * v for v in KWH]),

@@ -161,16 +161,12 @@ class TableReader:
         return {"minutes": minutes}
 
     def _estimated(self, chunk: Chunk, columns: Columns) -> dict[str, pl.Expr]:
+        marks = set(map(words.plain, self.layout.estimates or ()))
+
         def flags(cells: pl.Series) -> pl.Series:
-            marks = [*map(words.plain, self.layout.estimates or ())]
-            marks += ["true", "t", "yes", "y", "1", "1 0", "x"] if "estimat" in cells.name.lower() else []
-            false = ("f",) if "t" in marks else ()
+            asks = "estimat" in cells.name.lower()
             return _for_each(
-                cells,
-                lambda text: (
-                    (label := words.plain(text)) in marks or (label not in false and bool(words.ESTIMATE.search(label)))
-                ),
-                pl.Boolean(),
+                cells, lambda text: words.plain(text) in marks or words.is_estimate(text, asks), pl.Boolean()
             )
 
         quality = [chunk.frame[name] for name in columns.quality]

@@ -76,6 +76,8 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
         raise other_commodity(table.name, commodity)
     if flows == {"other"} and len(sample) >= table.rows // 2:
         raise NotReadingsError(f"{table.name} holds only {listed(labels)}, not active energy or power.", labels[0])
+    if ignored := sorted(label for label in labels if words.flow_of(label) == "other"):
+        log.info("%s: left out %s, as not active electrical energy.", table.name, listed(ignored, 6))
     reader = TableReader(columns, layout, facts.exported, has_parts="import" in flows)
     if layout.cumulative is None and _holds_registers(reader, table, labels):
         log.info("%s: the values only rise, so they are read as a running register.", table.name)

@@ -122,7 +122,7 @@ OTHER_SENSOR = re.compile(
     r"\b(?:energy|energie|voltage|spannung|current|strom|temperature|humidity|frequency|factor|cost|battery|today|daily"
     r"|monthly|apparent power)(?: (?:total|\d+))?$"
 )
-ESTIMATE = re.compile(r"^[esf]\d*$|^est$|estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
+_ESTIMATE = re.compile(r"^[esf]\d*$|^est$|estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
 _COMMODITIES = {
     "water": _any(r"water|eau|wasser|gallons?|gal|litres?|liters?"),
     "gas": _any(r"gas|gaz|aardgas|erdgas|therms?"),
@@ -156,11 +156,18 @@ Flow = Literal["import", "export", "net", "other"]
 def flow_of(label: str) -> Flow:
     """Which way the energy of a channel or column goes. `net` stands for any sum of other channels."""
     words = plain(label)
-    if REACTIVE.search(words) or NOT_LOAD.search(words) or other_commodity_in(label):
+    if REACTIVE.search(words) or is_not_load(label) or other_commodity_in(label):
         return "other"
     if EXPORT.search(words) and not re.search(r"\bfrom (?:the )?grid\b", words):
         return "export"
     return "net" if NET.search(words) or TOTAL.fullmatch(words) else "import"
+
+
+def is_estimate(flag: str, asked: bool) -> bool:
+    """`asked` says that the column's name asks whether a reading is estimated, so that F is false and not "final"."""
+    if asked and re.fullmatch(r"(?i)\s*(?:[tfyx]|true|yes|1(?:\.0)?)\s*", flag):
+        return flag.strip().lower() != "f"
+    return bool(_ESTIMATE.search(plain(flag)))
 
 
 def residue(name: str) -> str:
