@@ -123,11 +123,12 @@ def _forecast_rows(
     history: History, timeline: Timeline, settings: ForecastSettings, weather: Weather | None
 ) -> list[_Row]:
     *groups_kwh, total_kwh = history.kwh
-    forecaster: Callable[[Floats], Outlook] = PlainArima(timeline, settings.order)
-    if settings.forecaster != "arima":
-        forecaster = LikeDays(
-            timeline, np.zeros(timeline.known) if _is_empty(total_kwh) else total_kwh, weather, settings.order
-        )
+    forecaster: Callable[[Floats], Outlook]
+    if settings.forecaster == "arima":
+        forecaster = PlainArima(timeline, settings.order)
+    else:
+        guide_kwh = np.zeros(timeline.known) if _is_empty(total_kwh) else total_kwh
+        forecaster = LikeDays(timeline, guide_kwh, weather, settings.order)
     forecast_row = partial(_forecast_row, forecaster, timeline)
     # The total goes first, and leaves ready what the threads then share.
     total = forecast_row(total_kwh)

@@ -118,9 +118,8 @@ class Timeline:
         """(slots, slots): days multiplied by this are smoothed around the clock."""
         apart = np.abs(np.arange(self.slots) - np.arange(self.slots)[:, None])
         hours = np.minimum(apart, self.slots - apart) * self.grid.hours
-        weights: Floats = np.exp(-0.5 * np.minimum(hours / SMOOTHING_HOURS, 8) ** 2)
-        weights: Floats = (weights / weights[0].sum()).astype(np.float32)
-        return weights
+        weights = np.exp(-0.5 * np.minimum(hours / SMOOTHING_HOURS, 8) ** 2)
+        return np.asarray(weights / weights[0].sum(), np.float32)
 
     def split(self, days: Floats) -> tuple[Floats, Floats, Floats]:
         """Days (slots last) as their mean, the smooth shape about it, and the detail that is left."""

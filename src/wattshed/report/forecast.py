@@ -48,7 +48,7 @@ def forecast_findings(forecast: GroupForecast, titles: Titles = None) -> list[st
 
 def forecast_sections(forecast: GroupForecast, titles: Titles = None) -> list[Section]:
     """The total, the segments, and how the forecast was made."""
-    caption = "The band is meant to hold the load in 9 intervals of 10. wattshed backtest measures how often it has."
+    caption = "The band is meant to hold the load in 9 intervals of 10. A backtest measures how often it has."
     blocks: list[Block] = [Chart("All meters", _figure(forecast, -1), caption, 340), *forecast.notes]
     if len(forecast.names) > 2:
         shown = sorted(_largest_at_peak(forecast, MOST_CHARTED))
