@@ -156,7 +156,9 @@ def _trials(accounts: Accounts) -> Section:
         both = pl.concat([accounts.trials["baseline_kwh"], accounts.event_totals["baseline_kwh"]]).sort()
         ends = both.gather([0, -1])
         traces = [*dots, charts.line(ends, ends, "No change", charts.INK, dashed=True)]
-        figure = charts.figure(traces, "Baseline, kWh", "Metered, kWh", hovermode="closest")
+        figure = charts.figure(
+            traces, "Baseline, kWh", "Metered, kWh", hovermode="closest", yaxis={"rangemode": "normal"}
+        )
         caption = (
             "Each grey dot is an event's hours on a day without one, estimated as if it had one. Their distance from "
             "the line is the baseline's error, and sets the bounds."
