@@ -85,6 +85,9 @@ def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command)
         "events.csv": lines("event_id,start,end,target_kw", "1,{t},{e},50"),
         "participants.csv": "meter_id\nA\n",
         "baseline.csv": lines("meter_id,timestamp,kwh,baseline_kwh", "A,{t},9,9"),
+        "findings.csv": lines("meter_id,code,count,timestamp,value", "A,spike,1,{t},9"),
+        "model.wattshed": "",
+        "centers.csv": lines("segment,timestamp,kwh", "0,{t},9"),
         "out/report.html": "<html>",
         "out/copy.csv": CLEAN.replace("A,", "B,"),
         "notes.md": "Notes",
@@ -98,8 +101,14 @@ def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command)
         == series(read(f"{tmp_path}/**/r*.csv"))
         == expected()
     )
+    skipped = plan_reading(tmp_path, {}).skipped
+    assert [skipped[str(tmp_path / name)] for name in ("weather.csv", "events.csv", "out")] == [
+        "weather",
+        "events",
+        "earlier results",
+    ]
     said = command("check", tmp_path, "--tz", "UTC").err
-    assert all(name in said for name in ("weather.csv (weather)", "events.csv (events)", "out (earlier results)"))
+    assert "events.csv (events)" in said
     assert "Warning" not in said
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 
 import polars as pl
@@ -55,12 +55,13 @@ def read_events(source: Sources, tz: str) -> SideTable:
 
 
 def read_labels(source: Sources) -> SideTable:
-    """`meter_id` and `segment`, both as text, one row per meter. `source` may be the folder that holds `labels`.
+    """`meter_id` and `segment`, both as text, one row per meter.
 
-    A meter whose segment is blank is set aside, as -1.
+    `source` may be the folder that holds `labels`, or a result that has them. A blank segment is -1, set aside.
     """
+    source = getattr(source, "labels", source) if is_dataclass(source) else source
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        if not (saved := list(Path(source).glob("labels.*"))):
+        if not (saved := [*Path(source).glob("labels.csv"), *Path(source).glob("labels.parquet")]):
             raise InputError(f"{source} holds no labels. Give the folder that `wattshed segment` wrote, or a file.")
         source = max(saved, key=lambda path: path.stat().st_mtime)
     found, name = _read(source, lambda table: _meters(table, "segment", _SEGMENT, required=True))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from wattshed.core.errors import InputError
 from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.espi import understand_espi
@@ -21,10 +22,12 @@ from wattshed.readings.files.unnamed import unnamed_meter_ids
 from wattshed.readings.files.value_columns import weather_among
 from wattshed.readings.options import ReadOptions, Sources
 
+_RESULTS = "earlier results"
 # Columns that give away one of wattshed's own results, or a home, lying among a fleet's readings.
-_STRANGERS = {
-    "earlier results": {"filled_kwh", "kwh_low", "baseline_kwh", "reduction_kwh", "expected_kw"},
-    "a home": {"mains"},
+_STRANGERS: dict[tuple[str, ...], str] = {
+    **{(name,): _RESULTS for name in ("filled_kwh", "kwh_low", "baseline_kwh", "reduction_kwh", "expected_kw")},
+    ("code", "count", "value"): _RESULTS,
+    ("mains",): "a home",
 }
 _MOST_WEATHER_COLUMNS = 16
 _UNCLEAR = "times and numbers without a unit"
@@ -99,8 +102,11 @@ def _groups(tables: Mapping[int, Table], instructions: Instructions, search: Sea
             others = [other for other in alike.values() if other is not table]
             try:
                 reader = reader_for([table, *others], instructions.for_columns(table.names), Facts.of(table))
-            except NotReadingsError as error:
-                search.skip(alike.pop(source).name, NotReadingsError(str(error), error.holds or _known_by_names(table)))
+            except InputError as error:
+                holds = getattr(error, "holds", None) or _known_by_names(table)
+                if not isinstance(error, NotReadingsError) and holds != _RESULTS:
+                    raise
+                search.skip(alike.pop(source).name, NotReadingsError(str(error), holds))
             else:
                 yield _Group(alike, reader)
                 break
@@ -117,7 +123,7 @@ def _stranger(group: _Group) -> str | None:
 
 
 def _known_by_names(table: Table) -> str | None:
-    if kind := next((kind for kind, signs in _STRANGERS.items() if signs.intersection(table.names)), None):
+    if kind := next((kind for signs, kind in _STRANGERS.items() if set(signs) <= set(table.names)), None):
         return kind
     called = " ".join(map(words.plain, (PurePath(table.name).name, *table.names))).split()
     return "events" if {"event", "events"}.intersection(called) and words.END.search(" ".join(called)) else None

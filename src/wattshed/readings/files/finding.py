@@ -21,9 +21,12 @@ from wattshed.readings.options import Sources
 
 _NOT_DATA = re.compile(
     r"(?i).*\.(?:html?|json|md|rst|pdf|docx?|pptx?|png|jpe?g|svg|gif|py|r|ipynb|sh|toml|ya?ml|ini|log|xslt?|css|js"
-    r"|npz|model|crc|db|bak|tmp)|readme.*|licen[cs]e.*|_\w+"
+    r"|npz|model|wattshed|crc|db|bak|tmp)|readme.*|licen[cs]e.*|_\w+"
 )
 _RESULT_MARKERS = ("report.html", "summary.json")
+# What lies beside a segment model was written with it, and the next run may replace it.
+_SEGMENT_MODEL = "model.wattshed"
+_SEGMENT_RESULT = re.compile(r"(?:labels|segments|centers|loads|quality|moves|forecast)\.(?:csv|parquet)")
 _MAGIC_BYTES = 512
 _MOST_LISTED = 8
 
@@ -67,7 +70,7 @@ class Search:
                 self._named.add(name := "table" if len(given) == 1 else f"table {position}")
                 yield frame_table(source, name)
             else:
-                raise InputError(f"A {type(source).__name__} is not a path, or a polars, pandas or Arrow table.")
+                raise InputError(f"Give a path, or a polars, pandas or Arrow table, and not {type(source).__name__}.")
 
     def documents(self, sources: Sources) -> Iterator[Document]:
         for found in self.blobs(sources):
@@ -121,7 +124,9 @@ class Search:
         for entry in sorted(entries, key=lambda entry: _natural(str(entry))):
             if not self._is_data(str(entry), entry.name):
                 continue
-            if not entry.is_dir():
+            if _SEGMENT_RESULT.fullmatch(entry.name) and entry.with_name(_SEGMENT_MODEL).exists():
+                self.skipped[str(entry)] = "earlier results"
+            elif not entry.is_dir():
                 yield from [entry] if entry.is_file() else []
             elif any((entry / marker).exists() for marker in _RESULT_MARKERS):
                 self.skipped[str(entry)] = "earlier results"
