@@ -108,7 +108,7 @@ def test_a_folder_gives_its_readings_and_says_what_it_skipped(tmp_path, command)
         "earlier results",
     ]
     said = command("check", tmp_path, "--tz", "UTC").err
-    assert "events.csv (events)" in said
+    assert "out (earlier results)" in said
     assert "Warning" not in said
 
 
