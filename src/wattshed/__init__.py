@@ -7,7 +7,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wattshed.appliances.live import LiveDisaggregator as LiveDisaggregator
     from wattshed.core.errors import InputError as InputError
+    from wattshed.fhmm.model import FactorialHMM as FactorialHMM
+    from wattshed.jobs.analyze import analyze as analyze
+    from wattshed.jobs.backtest import backtest as backtest
+    from wattshed.jobs.check import check as check
+    from wattshed.jobs.convert import convert as convert
+    from wattshed.jobs.demo import demo as demo
+    from wattshed.jobs.disaggregate import disaggregate as disaggregate
+    from wattshed.jobs.flexible import find_flexible as find_flexible
+    from wattshed.jobs.forecast import forecast as forecast
+    from wattshed.jobs.learn import learn as learn
+    from wattshed.jobs.learn import rename as rename
+    from wattshed.jobs.plan import plan as plan
+    from wattshed.jobs.score import score as score
+    from wattshed.jobs.segment import assign as assign
+    from wattshed.jobs.segment import segment as segment
+    from wattshed.jobs.segment import update as update
+    from wattshed.jobs.settle import settle as settle
+    from wattshed.jobs.simulate import simulate as simulate
+    from wattshed.kmeans.estimators import BatchKMeans as BatchKMeans
+    from wattshed.kmeans.estimators import OnlineKMeans as OnlineKMeans
 
 _NAMES_BY_MODULE = {
     "appliances.live": ["LiveDisaggregator"],
