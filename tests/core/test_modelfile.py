@@ -1,3 +1,6 @@
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 
@@ -45,3 +48,15 @@ def test_a_newer_format_asks_for_an_upgrade(path, monkeypatch):
         write_model(path, "segments", {}, {})
     with pytest.raises(InputError, match="Upgrade"):
         load(path)
+
+
+def test_any_changed_byte_of_the_headers_is_harmless_or_called_damage(tmp_path):
+    values = np.arange(2000.0)
+    write_model(path := tmp_path / "model", "kind", {}, {"values": values})
+    whole = path.read_bytes()
+    for position, flipped in itertools.product([*range(320), *range(-160, 0)], [0x01, 0xFF]):
+        damaged = bytearray(whole)
+        damaged[position] ^= flipped
+        path.write_bytes(damaged)
+        with contextlib.suppress(InputError), open_model(path, "kind") as stored:
+            assert np.array_equal(stored.arrays["values"], values), position

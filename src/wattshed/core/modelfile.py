@@ -1,5 +1,6 @@
 """The one way that models are stored: a zip of `model.json` and plain NumPy arrays. Nothing in it is executable."""
 
+import errno
 import json
 import zipfile
 import zlib
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,18 @@ from wattshed.core.output import PathLike
 
 FORMAT_VERSION = 1
 _HEADER = "model.json"
+# A changed byte can pass for encryption or an unknown compression (RuntimeError), or spoil an array's header.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+    TokenError,
+    SyntaxError,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,9 @@ def open_model(path: PathLike, kind: str) -> Iterator[StoredModel]:
             yield StoredModel(header["settings"], arrays)
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # not a seek to nowhere
+            raise
         raise InputError(
             f"{path} is damaged or is not a wattshed model ({error}). Restore it from a copy, or fit it again."
         ) from error
