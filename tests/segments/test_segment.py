@@ -119,6 +119,11 @@ class TestPoison:
         result = segment(np.vstack([power_kw, 1e8 * power_kw[:1]]), 4, profile="series")
         assert same_partition(result.labels["segment"], [*habits(), "set aside"])
 
+    def test_in_a_small_fleet_two_odd_meters_do_not_hide_each_other(self):
+        mild_kw = 1 + 0.3 * habit_kw([8, 13, 19] * 6) / habit_kw([8, 13, 19] * 6).mean(1, keepdims=True)
+        result = segment(np.vstack([mild_kw, habit_kw([0, 4])]), 3)
+        assert same_partition(result.labels["segment"], [8, 13, 19] * 6 + ["set aside"] * 2)
+
     def test_a_sizeable_group_that_gets_no_segment_of_its_own_is_no_freak(self):
         assert segment(habit_kw(np.repeat([2, 8, 19, 13], [31, 31, 31, 7])), 3).labels["reason"].null_count() == 100
 

@@ -30,6 +30,7 @@ from wattshed.segments.shapes import PLACES, exports_solar
 from wattshed.segments.tally import Tally, count_hours, days_of
 
 _SHORTEST_DAY_HOURS = 23
+_AMPLE_HOURS = 365 * 24.0  # more readings than a year's make a shape no surer
 SAMPLE_METERS = 2000
 _FEWEST_SAMPLED, _SAMPLE_VALUES = 200, 10**7
 # Merging holds up to about this many summaries at once, at about this many bytes a value with its copies.
@@ -63,11 +64,14 @@ def fit_segments(fleet: Fleet, settings: SegmentSettings) -> Fit:
     tally, ledger, faults, summary, sample = _reduce_fleet(fleet, settings)
     meters, usable = pl.DataFrame({"meter_id": fleet.meter_ids, "reason": faults}), faults.is_null().to_numpy()
     distance, summary, sample = _without_freaks(summary, sample, settings.profile)
-    size_kw, usual_hours = robust.freak_size_kw(tally.size_kw()[usable]), float(np.median(tally.hours[usable]))
+    size_kw = robust.freak_size_kw(tally.size_kw()[usable])
+    usual_hours = min(float(np.median(tally.hours[usable])), _AMPLE_HOURS)
 
     if settings.profile == "shape":
         centers, choice = choose(summary, sample, settings)
-        limits = FreakLimits(size_kw, robust.misfit_distance(*nearest(sample, centers)), usual_hours, distance)
+        closest = nearest(sample, centers)
+        unlike = min(robust.misfit_distance(*closest), robust.loner_distance(sample, *closest, choice.fewest_meters))
+        limits = FreakLimits(size_kw, unlike, usual_hours, distance)
         centers, labels = settle_shapes(meters, tally, centers, limits, choice.fewest_meters)
         series = None
     else:

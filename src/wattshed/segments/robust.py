@@ -11,6 +11,10 @@ FREAK_TIMES_NORM, FREAK_TIMES_ISOLATION, ORDINARY_QUANTILE = 2.0, 3.0, 0.9
 # A shape is a misfit beyond all of these: a distance in mean loads, multiples of quantiles of every meter's distance,
 # and a multiple of the widest segment's median.
 LEAST_MISFIT, MISFIT_TIMES_QUANTILE, MISFIT_TIMES_WIDEST = 0.5, {0.9: 3.0, 0.95: 1.5}, 2.0
+# In a small fleet, odd meters set those quantiles themselves. There a shape is a loner beyond all of these: a distance
+# in mean loads, multiples of quantiles again, and a share of the whole fleet's scatter held by that one meter.
+LEAST_LONER, LONER_TIMES_QUANTILE, LONER_SHARE_OF_SCATTER = 0.4, {0.5: 3.0, 0.9: 1.0}, 0.1
+_ROOM_TO_SETTLE = 1.05
 # A meter this many times the size of all but the largest few is taken for a wrong unit or a substation.
 FREAK_TIMES_SIZE, LARGE_QUANTILE = 100.0, 0.95
 # A member pulls on its centre only within this many times the segment's median distance.
@@ -51,6 +55,15 @@ def misfit_distance(labels: Ints, squared_distances: Floats) -> float:
     widest = max(np.quantile(distances[labels == label], 0.5, method="higher") for label in np.unique(labels))
     by_fleet = (times * np.quantile(distances, share, method="lower") for share, times in MISFIT_TIMES_QUANTILE.items())
     return float(max(LEAST_MISFIT, MISFIT_TIMES_WIDEST * widest, *by_fleet))
+
+
+def loner_distance(points: Floats, labels: Ints, squared_distances: Floats, fewest: int) -> float:
+    """The distance at which one shape would outweigh the differences between segments. Each keeps `fewest` members."""
+    distances = np.sqrt(squared_distances)
+    core = max(np.sort(distances[labels == label])[:fewest][-1] for label in np.unique(labels))
+    by_fleet = (times * np.quantile(distances, share) for share, times in LONER_TIMES_QUANTILE.items())
+    by_scatter = np.sqrt(LONER_SHARE_OF_SCATTER * len(points) * points.var(0).sum())
+    return float(max(LEAST_LONER, _ROOM_TO_SETTLE * core, by_scatter, *by_fleet))
 
 
 def freak_size_kw(size_kw: Floats) -> float:
