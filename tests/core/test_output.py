@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wattshed import InputError
-from wattshed.core.output import staged_file, staged_folder
+from wattshed.core.output import OutputFolder, staged_file, staged_folder
 from wattshed.core.tables import escape_formulas, unescape_formulas, write_table
 
 
@@ -72,6 +72,37 @@ def test_an_input_is_never_overwritten_even_through_a_link(tmp_path):
     with pytest.raises(InputError, match="one of the inputs"), staged_file(out / "b", [link]):
         pass
     assert contents(out) == {"a": "old", "b": "input"}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "is_input", "kept_as"),
+    [("id\n1\n", False, "t.csv.bak"), ("id\n1\n", True, "t.csv"), ("other\n1\n", False, "t.csv"), ("", False, "t.csv")],
+)
+def test_only_the_same_table_in_the_other_format_is_retired(earlier, is_input, kept_as, tmp_path):
+    (tmp_path / "t.csv").write_text(earlier)
+    with staged_folder(tmp_path, [tmp_path / "t.csv"] * is_input) as staging:
+        OutputFolder(staging, "parquet").table("t", pl.DataFrame({"id": [2]}))
+    assert {path.name for path in tmp_path.iterdir()} == {"t.parquet", kept_as}
+    assert (tmp_path / kept_as).read_text() == earlier
+
+
+def test_a_read_only_folder_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(InputError, match=f"{tmp_path.name} is read-only"):
+        write(tmp_path / "new" / "out", a="new")
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_table_that_does_not_fit_raises_the_systems_own_error(format, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as raised:
+            write_table(pl.select(number=pl.int_range(100_000)), tmp_path / "t", format)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.errno == errno.EFBIG
 
 
 def test_csv_keeps_ids_as_text_and_stamps_local(tmp_path):

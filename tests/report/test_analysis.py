@@ -65,3 +65,17 @@ def test_a_meter_that_makes_the_peak_alone_is_named():
 )
 def test_wording(said, expected):
     assert said == expected
+
+
+def test_the_usual_time_is_on_the_local_clock_and_needs_days_to_average():
+    power_kw = 1.0 + (np.arange(7 * 24) % 24 == 12)[None]
+    assert "average weekday peaks at 17:30" in str(wattshed.segment(readings(power_kw), tz="Asia/Kolkata"))
+    assert "average weekday" not in str(wattshed.segment(readings(power_kw[:, :24]), tz="UTC"))
+
+
+def test_a_spike_swells_neither_the_energy_nor_hides_the_gaps():
+    power_kw = np.ones((1, 10 * 24))
+    power_kw[0, 100], power_kw[0, 30:54] = 1e6, np.nan
+    page = wattshed.segment(readings(power_kw), tz="UTC").report()
+    assert page.headline[1] == ("240 kWh", "net energy over the period, without spikes")
+    assert "filled for 10% of the energy" in page.findings[-1]

@@ -175,7 +175,7 @@ def test_an_update_must_agree_with_the_model(fitted, option, message):
         wattshed.update(FLEET, fitted, **option)
 
 
-def test_the_commands_take_their_settings_from_the_model_and_never_overwrite_it(command, tmp_path):
+def test_the_commands_take_their_settings_from_the_model(command, tmp_path):
     for name, span in {"old": (0, 14), "new": (14, 21)}.items():
         days(FLEET, *span).write_parquet(tmp_path / f"{name}.parquet")
     first, new = tmp_path / "first", tmp_path / "new.parquet"
@@ -186,7 +186,48 @@ def test_the_commands_take_their_settings_from_the_model_and_never_overwrite_it(
     assert command("update", new, "--model", first / "model.wattshed", "-o", tmp_path / "second").status == 0
     assert (tmp_path / "second/moves.csv").read_text() == "meter_id,previous_segment,segment\n"
     assert "+09:00" in (tmp_path / "second/loads.csv").read_text()
-    assert "would be overwritten" in command("update", new, "--model", first, "-o", first).err
+
+
+def test_an_update_in_the_models_own_folder_keeps_the_old_model_and_leaves_nothing_stale(command, tmp_path):
+    wattshed.analyze(days(FLEET, 0, 14), 4, tz="UTC").save(out := tmp_path / "out")
+    old = (out / "model.wattshed").read_bytes()
+    days(FLEET, 14, 21).write_parquet(new := tmp_path / "new.parquet")
+    for _ in range(2):
+        assert command("update", new, "--model", out, "-o", out).status == 0
+        assert (out / "model.wattshed.bak").read_bytes() == old
+        assert set(SegmentModel.read(out / "model.wattshed").tally.hours) == {21 * 24}
+    assert {path.name for path in out.glob("[fs][ou]*")} == {"forecast.csv.bak", "summary.json.bak"}
+    assert command("update", new, "--model", out / "model.wattshed.bak", "-o", out, "--skip-revised").status == 0
+    assert (out / "model.wattshed.bak").read_bytes() == old
+
+
+def test_assigning_into_the_models_folder_keeps_the_fleets_labels(fitted, tmp_path):
+    fitted.save(tmp_path)
+    wattshed.assign(FLEET.filter(meter_id="m0001"), tmp_path).save(tmp_path)
+    assert [len(pl.read_csv(tmp_path / name)) for name in ("labels.csv", "labels.csv.bak")] == [1, 40]
+
+
+def test_a_bad_out_is_refused_before_the_files_are_read(command, tmp_path):
+    (tmp_path / "file").touch()
+    assert "need a folder" in command("segment", tmp_path / "missing.csv", "-o", tmp_path / "file/out").err
+
+
+def test_a_model_that_is_no_model_is_refused(fitted):
+    with pytest.raises(InputError, match="The model is a DataFrame"):
+        wattshed.assign(FLEET, fitted.labels)
+
+
+def test_part_of_a_saved_day_is_said_not_to_be_compared(fitted):
+    assert "not compared with what was saved: 40 meter-days" in str(wattshed.update(days(FLEET, 12.5, 15), fitted))
+    assert "not compared" not in str(wattshed.update(days(FLEET, 12, 15), fitted))
+
+
+def test_the_shares_of_an_update_are_of_the_meters_in_its_files(fitted):
+    newcomers = readings(habit_kw([2, 2, 2, 19]), prefix="new")
+    page = wattshed.update(newcomers, fitted).report()
+    assert "from 75% of the meters then reporting" in page.findings[2]
+    table = next(block for section in page.sections for block in section.blocks if hasattr(block, "colors"))
+    assert [row[1] for row in table.rows] == ["75%", "25%", "0%", "0%"]
 
 
 def test_a_model_of_format_1_goes_on_loading_and_updating():

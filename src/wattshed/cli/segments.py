@@ -1,5 +1,6 @@
 """Commands: analyze, segment, assign and update."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from click.core import ParameterSource
 from wattshed.cli import options
 from wattshed.cli.console import deliver
 from wattshed.cli.forecasting import forecast_options
+from wattshed.core.output import require_writable
 
 _certify = click.option("--certify", is_flag=True, help="Prove how near the best possible the segments are.")
 _segment_options = options.together(
@@ -47,7 +49,7 @@ def analyze(out: str, format: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.analyze import analyze
 
-    deliver(analyze(**arguments), out, format)
+    _run(analyze, arguments, out, format)
 
 
 @click.command()
@@ -60,7 +62,7 @@ def segment(out: str, format: str, **arguments: Any) -> None:
     """Group meters that use electricity alike."""
     from wattshed.jobs.segment import segment
 
-    deliver(segment(**arguments), out, format)
+    _run(segment, arguments, out, format)
 
 
 @click.command()
@@ -76,7 +78,7 @@ def assign(out: str, format: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.segment import assign
 
-    deliver(assign(**_given(arguments)), out, format)
+    _run(assign, _given(arguments), out, format)
 
 
 @click.command()
@@ -90,11 +92,17 @@ def assign(out: str, format: str, **arguments: Any) -> None:
 def update(out: str, format: str, **arguments: Any) -> None:
     """Fold new days or meters into saved segments.
 
-    Segments keep their ids, and the earlier files are not needed. The new model goes to --out; the old one stays.
+    Segments keep their ids, and the earlier files are not needed. --out may be the model's own folder: the old model
+    is then kept as model.wattshed.bak.
     """
     from wattshed.jobs.segment import update
 
-    deliver(update(**_given(arguments)), out, format)
+    _run(update, _given(arguments), out, format)
+
+
+def _run(job: Callable[..., Any], arguments: dict[str, Any], out: str, format: str) -> None:
+    require_writable(out)
+    deliver(job(**arguments), out, format)
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from wattshed.core.tables import TableFormat
 
 PathLike = str | os.PathLike[str]
+
+_STAGING_PREFIX = ".wattshed-"
+# An empty staged file of this suffix asks for the earlier file to be renamed so.
+_RETIRED = ".bak"
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,23 @@ class OutputFolder:
         return OutputFolder(self.path(name), self.format)
 
     def table(self, name: str, table: "pl.DataFrame | pl.LazyFrame", tz: str = "UTC") -> None:
-        from wattshed.core.tables import write_table
+        """The same table in the other format is retired, so that nobody reads it for this one."""
+        from wattshed.core.tables import columns_in, write_table
 
-        write_table(table, self.path(f"{name}.{self.format}"), self.format, tz)
+        write_table(table, written := self.path(f"{name}.{self.format}"), self.format, tz)
+        twin = f"{name}.{'parquet' if self.format == 'csv' else 'csv'}"
+        if self.earlier(twin).is_file() and columns_in(self.earlier(twin)) == columns_in(written):
+            self.retire(twin)
+
+    def earlier(self, name: str) -> Path:
+        """Where an earlier run's file of this name would be."""
+        return Path(*(part for part in self.path(name).parts if not part.startswith(_STAGING_PREFIX)))
+
+    def retire(self, *names: str) -> None:
+        """Rename these earlier files to `NAME.bak` as the new ones move in. An input stays as it is."""
+        for name in names:
+            if self.earlier(name).is_file():
+                self.path(name + _RETIRED).touch()
 
     def text(self, name: str, text: str) -> None:
         self.path(name).write_text(text, encoding="utf-8")
@@ -50,11 +68,10 @@ class OutputFolder:
 @contextmanager
 def staged_folder(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """A hidden folder whose files move into `out` once the block has ended well."""
-    folder = Path(out)
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, but the results need a folder. Choose another --out.")
+    require_writable(out)
+    folder, inputs = Path(out), list(inputs)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".wattshed-", dir=folder) as staging:
+    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging:
         yield Path(staging)
         moves = {Path(staging, name): folder / name for name in staged_names(Path(staging))}
         _refuse_to_replace(moves.values(), inputs)
@@ -62,9 +79,12 @@ def staged_folder(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
+        backups = [folder / mark.relative_to(staging) for mark in Path(staging).rglob("*") if _is_mark(mark)]
+        retirements = {backup.with_suffix(""): backup for backup in backups}
+        retirements = {old: new for old, new in retirements.items() if not _is_input(inputs, old, new)}
         with _signals_deferred():
-            for written, target in moves.items():
-                written.replace(target)
+            for source, target in (retirements | moves).items():
+                source.replace(target)
 
 
 @contextmanager
@@ -76,16 +96,33 @@ def staged_file(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
         yield staging / target.name
 
 
+def require_writable(out: PathLike) -> None:
+    """Refuse a folder that results cannot go in. It makes nothing, so it can be asked before the work starts."""
+    folder = Path(out).absolute()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file, but the results need a folder. Choose another --out.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(f"{existing} is read-only, or not yours to write in. Choose another --out.")
+
+
 def staged_names(staging: Path) -> list[Path]:
-    return sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file())
+    return sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file() and not _is_mark(path))
 
 
-def _refuse_to_replace(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
-    read = [path for path in inputs if path.exists()]
+def _is_mark(path: Path) -> bool:
+    return path.suffix == _RETIRED and not path.stat().st_size
+
+
+def _is_input(inputs: Sequence[Path], *paths: Path) -> bool:
+    return any(read.exists() and path.samefile(read) for path in paths if path.exists() for read in inputs)
+
+
+def _refuse_to_replace(targets: Iterable[Path], inputs: Sequence[Path]) -> None:
     for target in targets:
         if target.is_dir():
             raise InputError(f"{target} is a folder, but a file must go there. Choose another --out.")
-        if target.exists() and any(target.samefile(path) for path in read):
+        if _is_input(inputs, target):
             raise InputError(f"{target} is one of the inputs and would be overwritten. Choose another --out.")
 
 

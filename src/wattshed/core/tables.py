@@ -1,5 +1,7 @@
 """Tables as they are written: UTC in Parquet; local time with its offset, and no formulas, in CSV."""
 
+import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -28,7 +30,16 @@ def unescape_formulas(text: pl.Expr) -> pl.Expr:
 
 def write_table(table: pl.DataFrame | pl.LazyFrame, path: Path, format: TableFormat, tz: str = "UTC") -> None:
     """Stream a table to `path`, keeping its row order."""
-    rows = table.lazy()
+    try:
+        _sink(table.lazy(), path, format, tz)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        # Polars gives a full disk's number only in words, and for Parquet not even as an OSError.
+        if number := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        raise
+
+
+def _sink(rows: pl.LazyFrame, path: Path, format: TableFormat, tz: str) -> None:
     stamps = pl.selectors.datetime(time_zone="*")
     if format == "parquet":
         rows.with_columns(stamps.dt.convert_time_zone("UTC")).sink_parquet(path, maintain_order=True)
@@ -39,3 +50,13 @@ def write_table(table: pl.DataFrame | pl.LazyFrame, path: Path, format: TableFor
     rows.with_columns(stamps.dt.convert_time_zone(tz), escape_formulas(text).name.keep()).rename(
         dict(zip(names, header, strict=True))
     ).sink_csv(path, datetime_format="%Y-%m-%dT%H:%M:%S%.f%:z", maintain_order=True)
+
+
+def columns_in(path: Path) -> list[str] | None:
+    """The header of a CSV or Parquet file, or None if it is no such thing."""
+    try:
+        if path.suffix == ".parquet":
+            return pl.scan_parquet(path, glob=False).collect_schema().names()
+        return pl.scan_csv(path, glob=False, infer_schema=False).collect_schema().names()
+    except pl.exceptions.PolarsError:
+        return None

@@ -44,8 +44,7 @@ class Analysis(Segmentation):
         """The content of `summary.json`."""
         return analysis_summary(self.study, self.prediction)
 
-    def write(self, folder: OutputFolder) -> None:
-        super().write(folder)
+    def _write_extras(self, folder: OutputFolder) -> None:
         folder.table("forecast", self.forecast, self.model.tz)
         folder.json("summary.json", self.to_dict())
 

@@ -1,5 +1,7 @@
 """`segment`, `assign` and `update`: group meters, and keep the groups current."""
 
+import filecmp
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +26,9 @@ from wattshed.segments.portrait import group_labels, portray, segment_loads
 from wattshed.segments.settings import Profile
 from wattshed.segments.study import Study
 from wattshed.segments.updating import fold_in, resettle
+
+# What only some jobs write beside a model, and what would be taken for part of the next model's results.
+_BESIDE_A_MODEL = ("forecast.csv", "forecast.parquet", "moves.csv", "moves.parquet", "summary.json")
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,8 +77,15 @@ class Segmentation(Result):
     def write(self, folder: OutputFolder) -> None:
         for name in ("labels", "segments", "centers", "loads", "quality"):
             folder.table(name, getattr(self, name), self.model.tz)
-        self.model.write(folder.path(FILE_NAME))
         folder.text("report.html", self.report().html())
+        self.model.write(folder.path(FILE_NAME))
+        self._write_extras(folder)
+        # A model may hold days whose files are long gone, so another one never simply replaces it.
+        if (earlier := folder.earlier(FILE_NAME)).is_file() and not filecmp.cmp(earlier, folder.path(FILE_NAME), False):
+            folder.retire(FILE_NAME, *(name for name in _BESIDE_A_MODEL if not folder.path(name).exists()))
+
+    def _write_extras(self, folder: OutputFolder) -> None:
+        """The files that a job adds to those of `segment`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,8 +97,7 @@ class Update(Segmentation):
         """`meter_id`, `previous_segment` and `segment` of each known meter whose segment changed."""
         return self.study.moves
 
-    def write(self, folder: OutputFolder) -> None:
-        super().write(folder)
+    def _write_extras(self, folder: OutputFolder) -> None:
         folder.table("moves", self.moves)
 
 
@@ -108,6 +119,8 @@ class Assignment(Result):
     def write(self, folder: OutputFolder) -> None:
         folder.table("labels", self.labels)
         folder.table("loads", self.loads, self.tz)
+        if folder.earlier(FILE_NAME).is_file():
+            folder.retire(f"labels.{folder.format}", f"loads.{folder.format}")
 
 
 Model = PathLike | SegmentModel | Segmentation
@@ -180,8 +193,11 @@ def _open_model(model: Model) -> tuple[SegmentModel, tuple[Path, ...]]:
         return model.model, ()
     if isinstance(model, SegmentModel):
         return model, ()
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"The model is a {type(model).__name__}; give what `segment` returned, or where it was saved.")
     path = model_path(model)
-    return SegmentModel.read(path), (path,)
+    # Under its usual name it needs no guard: `Segmentation.write` keeps the model that it succeeds.
+    return SegmentModel.read(path), () if path.name == FILE_NAME else (path,)
 
 
 def _as_fitted(model: SegmentModel, options: FleetOptions) -> FleetOptions:

@@ -40,7 +40,7 @@ def analysis_page(study: Study, forecast: GroupForecast | None) -> Page:
     subtitle = f"{wording.brief(study.source_name)} · {readings} · {period} · times in {grid.tz}"
     headline = [
         (f"{len(study.model.labels):,}", f"meters, in {wording.count(study.model.k, 'segment')}"),
-        (wording.energy(portrait.loads.kwh.sum()), f"{study.model.load} energy over the period"),
+        _energy_headline(study),
         (wording.power(portrait.total_kw[portrait.peak]), f"peak, {wording.moment(grid.time_at(portrait.peak))}"),
     ]
     if forecast:
@@ -89,6 +89,12 @@ def analysis_summary(study: Study, forecast: GroupForecast) -> dict[str, Any]:
             "meters_by_finding": dict(portrait.findings["code"].value_counts().sort("code").rows()),
         },
     }
+
+
+def _energy_headline(study: Study) -> tuple[str, str]:
+    loads = study.portrait.loads
+    as_read, sound = (wording.energy(kwh.sum()) for kwh in (loads.kwh, loads.kwh - loads.spike_kwh))
+    return sound, f"{study.model.load} energy over the period" + ("" if as_read == sound else ", without spikes")
 
 
 def _titles(study: Study) -> dict[str, str]:

@@ -34,8 +34,9 @@ _FINDINGS = {
 
 
 def filled_share(portrait: Portrait) -> float:
-    """The share of the load that stands in for missing readings."""
-    return float(np.abs(portrait.loads.filled_kwh).sum() / (np.abs(portrait.loads.kwh).sum() or 1))
+    """The share of the load, spikes aside, that stands in for missing readings."""
+    loads = portrait.loads
+    return float(np.abs(loads.filled_kwh).sum() / (np.abs(loads.kwh - loads.spike_kwh).sum() or 1))
 
 
 def quality_finding(study: Study) -> str:

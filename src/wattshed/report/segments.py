@@ -56,6 +56,7 @@ def changes_finding(changes: Changes, moves: int) -> str:
     added = f"{wording.count(changes.new_days, 'meter-day')} and {wording.count(changes.new_meters, 'new meter')}"
     notes = {
         "Already in the model, and not counted again: {}.": (changes.repeated_days, "meter-day"),
+        "Of those, given only in part, so not compared with what was saved: {}.": (changes.unchecked_days, "meter-day"),
         "Replaced by revised readings: {}.": (changes.replaced_meters, "meter"),
         "Revised, but kept as saved: {}.": (changes.skipped_revisions, "meter-day"),
     }

@@ -18,7 +18,7 @@ _NOTABLY_HIGHER, _NOTABLY_HEAVIER = 1.01, 1.2
 # One meter is worth a mention above this share of the peak, if that is several times an even share.
 _DOMINANT_SHARE, _TIMES_EVEN_SHARE = 0.05, 5
 _MOST_PRESENT = 0.9
-_FEWEST_DAYS_CHARTED, _MOST_DAYS_CHARTED = 7, 400
+_FEWEST_DAYS_AVERAGED, _FEWEST_DAYS_CHARTED, _MOST_DAYS_CHARTED = 2, 7, 400
 
 
 def peak_findings(study: Study) -> list[str]:
@@ -33,15 +33,19 @@ def peak_findings(study: Study) -> list[str]:
     present = int(portrait.loads.meters[:, portrait.peak].sum())
     if present < _MOST_PRESENT * portrait.meters:
         first += f", with {present:,} of the {portrait.meters:,} meters reporting"
-    first += f". {_usual_time(portrait)}{_false_peak(portrait)}"
+    first = " ".join(filter(None, [f"{first}.", _usual_time(portrait), _false_peak(portrait)]))
     return [text for text in (first, _makers(study), _dominant_meter(study)) if text]
 
 
 def _usual_time(portrait: Portrait) -> str:
     grid = portrait.grid
-    weekend = bool(grid.weekend.all())
+    read = ~np.isnan(portrait.total_kw)
+    weekend = bool(np.count_nonzero(read & ~grid.weekend) < _FEWEST_DAYS_AVERAGED * grid.slots_per_day)
+    if np.count_nonzero(read & (grid.weekend == weekend)) < _FEWEST_DAYS_AVERAGED * grid.slots_per_day:
+        return ""
     slot = np.nan_to_num(portrait.typical_day_kw(weekend=weekend).sum(0), nan=-np.inf).argmax()
-    usual = f"The average {'weekend day' if weekend else 'weekday'} peaks at {wording.clock(int(slot) * grid.minutes)}"
+    peak_time = wording.clock(portrait.clock_minute(int(slot)))
+    usual = f"The average {'weekend day' if weekend else 'weekday'} peaks at {peak_time}"
     by_hour = np.bincount(grid.minute_of_day[portrait.busiest] // 60, minlength=HOURS)
     for length in range(1, _LONGEST_WINDOW_HOURS + 1 if by_hour.sum() >= _FEWEST_BUSIEST else 0):
         held = np.convolve(np.tile(by_hour, 2), np.ones(length), "valid")[:HOURS] / by_hour.sum()
@@ -57,14 +61,16 @@ def _makers(study: Study) -> str:
         return ""
     ranked = study.segments.sort("peak_share", descending=True, maintain_order=True)
     makers = ranked.filter(pl.col("peak_share").cum_sum() - pl.col("peak_share") <= 0.5).head(_MOST_MAKERS)
+    portrait = study.portrait
+    present = portrait.loads.meters[:, portrait.peak]
+    whole = "the meters" if present.sum() >= _MOST_PRESENT * len(study.model.labels) else "the meters then reporting"
     parts = [
         f"{'the meters set aside' if row['segment'] == SET_ASIDE else '“' + row['name'] + '”'} "
-        f"({wording.percent(row['peak_share'])} of it, from {wording.percent(row['meter_share'])} of the meters)"
+        f"({wording.percent(row['peak_share'])} of it, "
+        f"from {wording.percent(present[row['segment']] / present.sum())} of {whole})"
         for row in makers.iter_rows(named=True)
     ]
     text = f"{'Most' if makers['peak_share'].sum() > 0.5 else 'Much'} of that peak came from {wording.listing(parts)}."
-    portrait = study.portrait
-    present = portrait.loads.meters[:, portrait.peak]
     each_kw = (portrait.power_kw[:, portrait.peak] / np.maximum(present, 1))[: study.model.k]
     fleet_each_kw = portrait.total_kw[portrait.peak] / present.sum()
     if each_kw.max() > _NOTABLY_HEAVIER * fleet_each_kw:
@@ -91,7 +97,7 @@ def _false_peak(portrait: Portrait) -> str:
     if as_read_kw.max() <= _NOTABLY_HIGHER * portrait.total_kw[portrait.peak]:
         return ""
     when = wording.moment(portrait.grid.time_at(int(as_read_kw.argmax())))
-    return f" A higher total, {wording.power(as_read_kw.max())} at {when}, rests on a spike and is passed over."
+    return f"A higher total, {wording.power(as_read_kw.max())} at {when}, rests on a spike and is passed over."
 
 
 def peak_section(study: Study) -> Section:
@@ -105,7 +111,7 @@ def peak_section(study: Study) -> Section:
     if len(study.segments) > 1:
         blocks += [_shares_chart(study), _shares_table(study)]
     if len(grid.day_starts) > _FEWEST_DAYS_CHARTED:
-        clock = [wording.clock(slot * grid.minutes) for slot in range(grid.slots_per_day)]
+        clock = [wording.clock(portrait.clock_minute(slot)) for slot in range(grid.slots_per_day)]
         layers = _layers(study, clock, portrait.typical_day_kw(weekend=False) / unit_kw)
         blocks.append(
             Chart("The average weekday", charts.figure(layers, "", unit, xaxis=charts.clock_axis(clock)), height_px=260)
@@ -138,7 +144,7 @@ def _layers(study: Study, x: charts.Axis, power: Floats) -> list[charts.Trace]:
 
 
 def _shares_chart(study: Study) -> Chart:
-    portrait, meters = study.portrait, np.append(study.model.sizes, sum(study.set_aside.values()))
+    portrait, meters = study.portrait, study.portrait.members
     shares = np.column_stack([meters / meters.sum(), portrait.shares(slice(None)), portrait.shares([portrait.peak])])
     figure = charts.shares(["Meters", "Energy", "The peak"], _by_segment(study, shares))
     return Chart("Each segment's share", figure, height_px=140)
@@ -150,7 +156,7 @@ def _shares_table(study: Study) -> Table:
     rows = [
         [
             segment_title(study, row["segment"]),
-            wording.percent(row["meter_share"]),
+            wording.percent(study.portrait.members[row["segment"]] / study.portrait.meters),
             wording.power(row["peak_kw"]),
             wording.percent(row["peak_share"]),
             wording.percent(row["busiest_share"]),

@@ -52,7 +52,8 @@ class Portrait:
     """Groups are the segments in order, then the meters set aside, so that -1 indexes those."""
 
     loads: GroupLoads
-    meters: int
+    members: Ints
+    """How many of each group's meters are in these readings, which for an update may be few of the model's."""
     readings: int
     findings: pl.DataFrame
     """As `readings.quality.findings` gives them."""
@@ -61,6 +62,10 @@ class Portrait:
     @property
     def grid(self) -> TimeGrid:
         return self.loads.grid
+
+    @property
+    def meters(self) -> int:
+        return int(self.members.sum())
 
     @cached_property
     def power_kw(self) -> Floats:
@@ -90,6 +95,14 @@ class Portrait:
         drawn_kw = np.maximum(self.power_kw[:, intervals].sum(1), 0)
         shares: Floats = drawn_kw / (drawn_kw.sum() or 1)
         return shares
+
+    def clock_minute(self, slot: int) -> int:
+        """When in the day a slot's intervals start: hours in UTC start at half past in India."""
+        return slot * self.grid.minutes + self._offset_minutes
+
+    @cached_property
+    def _offset_minutes(self) -> int:
+        return int((self.grid.minute_of_day % self.grid.minutes).min())
 
     def typical_day_kw(self, *, weekend: bool) -> Floats:
         """(groups, slots): the mean load by the local clock, or NaN where there was no such day."""
@@ -135,9 +148,8 @@ def segment_loads(fleet: Fleet, labels: pl.DataFrame, k: int) -> GroupLoads:
 def portray(fleet: Fleet, model: SegmentModel) -> Portrait:
     """One pass over the fleet, all of whose meters are in `model`."""
     sizes = model.labels.select("meter_id", "segment", size_kw=pl.Series(model.tally.size_kw()))
-    largest = sizes.join(fleet.meter_ids.to_frame(), "meter_id", "semi").top_k(
-        LARGEST_METERS, by=["size_kw", "meter_id"]
-    )
+    sizes = sizes.join(fleet.meter_ids.to_frame(), "meter_id", "semi")
+    largest = sizes.top_k(LARGEST_METERS, by=["size_kw", "meter_id"])
     per_meter = sizes.select("meter_id", "segment", large=pl.col("meter_id").is_in(largest["meter_id"].implode()))
     loads, found, large_meters = None, [], []
     for shard_loads, shard_found, shard_large in fleet.map(partial(_portray, model.k), "Summing segments", per_meter):
@@ -146,9 +158,8 @@ def portray(fleet: Fleet, model: SegmentModel) -> Portrait:
         large_meters += shard_large
     if loads is None or not loads.meters.any():
         raise InputError(f"{fleet.name}: every reading is zero, which counts as missing. Check the download.")
-    return Portrait(
-        loads, len(fleet.meter_ids), fleet.readings, pl.concat(found).sort("meter_id", "code"), large_meters
-    )
+    members = np.bincount(sizes["segment"].to_numpy() % (model.k + 1), minlength=model.k + 1)
+    return Portrait(loads, members, fleet.readings, pl.concat(found).sort("meter_id", "code"), large_meters)
 
 
 def spreads(model: SegmentModel) -> Floats:

@@ -1,7 +1,8 @@
 """Folding new days or new meters into a saved model, without the files that it was made from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
+from operator import add
 
 import numpy as np
 import polars as pl
@@ -37,9 +38,14 @@ class Changes:
     new_days: int
     repeated_days: int
     """Days that the model held already, in whole or in part, and that were not counted again."""
+    unchecked_days: int
+    """Those of them that came with fewer hours than the model has, so that a revision would not show."""
     replaced_meters: int
     """Meters with revised days, whose whole history was given again and replaced."""
     skipped_revisions: int
+
+    def __add__(self, other: "Changes") -> "Changes":
+        return Changes(*map(add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,9 @@ class _Folded:
     faults: pl.Series
     misfit: Misfit | None
     replaced: Bools
-    repeated_days: int
     revised: Bools
     """(meters, days) that differ from the model's and could not be replaced."""
+    changes: Changes
 
 
 @single_threaded_blas()
@@ -80,7 +86,7 @@ def fold_in(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) ->
     tally[:known_meters] = model.tally
 
     faults, revisions = [], []
-    new_days = repeated_days = replaced_meters = revised_days = 0
+    changes = Changes(len(meters) - known_meters, 0, 0, 0, 0, 0)
     for part in fleet.map(partial(_fold_shard, shared_days, shard_centers), "Folding in", per_meter):
         own = rows[part.meters]
         tally[own[part.replaced]] = Tally.zeros(1)
@@ -89,17 +95,14 @@ def fold_in(fleet: Fleet, model: SegmentModel, *, skip_revised: bool = False) ->
             series.misfit.sums[own] = series.misfit.sums[own] * ~part.replaced[:, None] + part.misfit.sums
         ledger.add(days, own, part.marks)
         faults.append(pl.DataFrame({"row": own, "fault": part.faults, "gained": part.tally.hours > 0}))
-        new_days += int(np.count_nonzero(part.marks & HOUR_BITS))
-        repeated_days += part.repeated_days
-        replaced_meters += int(part.replaced.sum())
-        revised_days += int(part.revised.sum())
+        changes += part.changes
         revisions += [(int(own[meter]), days[day]) for meter, day in np.argwhere(part.revised)[:_REVISIONS_NAMED]]
-    if revised_days and not skip_revised:
-        raise _refusal(fleet, meters["meter_id"], revisions, revised_days)
+    if changes.skipped_revisions and not skip_revised:
+        raise _refusal(fleet, meters["meter_id"], revisions, changes.skipped_revisions)
 
     meters = _with_faults(meters, pl.concat(faults), tally, known_meters)
     folded = replace(model, centers=centers, labels=meters, tally=tally, ledger=ledger.finish(), series=series)
-    return folded, Changes(len(meters) - known_meters, new_days, repeated_days, replaced_meters, revised_days)
+    return folded, changes
 
 
 def resettle(folded: SegmentModel, previous: pl.DataFrame, changes: Changes) -> tuple[SegmentModel, pl.DataFrame]:
@@ -149,22 +152,32 @@ def _fold_shard(shared_days: range, centers_kwh: Floats | None, shard: Shard) ->
     counted = count_hours(cleaned, known, limit_kw)
 
     # A checksum can be compared only where every hour behind it is given again.
-    revised = ((counted.repeated ^ known) & HOUR_BITS == 0) & (counted.repeated != known)
+    comparable = (counted.repeated ^ known) & HOUR_BITS == 0
+    revised, unchecked = comparable & (counted.repeated != known), ~comparable & (counted.repeated != 0)
     repeated_hours = np.bitwise_count(counted.repeated & HOUR_BITS).sum(1)
     replaced = revised.any(1) & (repeated_hours == shard.meters["hours"].to_numpy())
     forgotten = known * replaced[:, None]
     if replaced.any():
         counted = count_hours(cleaned, known - forgotten, limit_kw)
     revised[replaced] = False
+    marks = counted.fresh - forgotten
+    changes = Changes(
+        new_meters=0,
+        new_days=int(np.count_nonzero(marks & HOUR_BITS)),
+        repeated_days=int(np.count_nonzero(counted.repeated) - revised.sum()),
+        unchecked_days=int(unchecked.sum()),
+        replaced_meters=int(replaced.sum()),
+        skipped_revisions=int(revised.sum()),
+    )
     return _Folded(
         slice(shard.first_meter, shard.first_meter + len(shard)),
         counted.tally,
-        counted.fresh - forgotten,
+        marks,
         cleaned.reasons,
         None if centers_kwh is None else _fresh_misfit(cleaned, counted, centers_kwh),
         replaced,
-        int(np.count_nonzero(counted.repeated) - revised.sum()),
         revised,
+        changes,
     )
 
 
