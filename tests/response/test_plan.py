@@ -141,6 +141,7 @@ def test_the_peak_is_sought_within_the_hours_allowed(fleet, hours, starts):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"seed": -1}, "seed"),
         ({"target_kw": float("nan")}, "--target-kw"),
         ({"confidence": 90}, "--confidence is 90"),
         ({"share": 30}, "--share is 30"),

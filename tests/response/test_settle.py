@@ -7,8 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wattshed
-from wattshed.readings import shard
-from wattshed.response import spool
+from wattshed.readings import shard, spool
 from wattshed.response.regression import _fill_gaps
 
 KEYS = ["meter_id", "timestamp"]

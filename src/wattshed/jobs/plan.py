@@ -18,9 +18,10 @@ from wattshed.core.progress import log
 from wattshed.core.times import Duration, duration_s
 from wattshed.forecasting.prediction import GroupForecast
 from wattshed.jobs.forecast import forecast_settings
+from wattshed.jobs.labelling import label_meters
 from wattshed.jobs.result import Result
 from wattshed.jobs.settle import inputs_of, read_calendar, table_of
-from wattshed.readings.fleet import Fleet, open_fleet
+from wattshed.readings.fleet import open_fleet
 from wattshed.readings.grid import TimeGrid
 from wattshed.readings.options import FleetOptions, Sources
 from wattshed.readings.side_tables import read_labels, read_meter_list
@@ -28,7 +29,7 @@ from wattshed.report.plan import plan_findings, plan_page
 from wattshed.response.offers import Assumptions
 from wattshed.response.planning import Request, Selection, select_meters
 from wattshed.response.timing import ALL_DAY, event_at, event_at_peak, parse_hours
-from wattshed.segments import SegmentSettings, fit_segments
+from wattshed.segments import SegmentSettings
 from wattshed.segments.labels import SET_ASIDE
 
 LONGEST_HOURS = 24
@@ -143,7 +144,7 @@ def plan(
     a scenario.
     """
     length = _checked(target_kw, duration, confidence)
-    assumptions = _assumptions(share, opt_out)
+    assumptions, segment_settings = _assumptions(share, opt_out), SegmentSettings(seed=seed)
     if start is not None and hours is not None:
         raise InputError("--hours says where to seek the peak, but --start fixes the time. Give only one of them.")
     if participants is not None and events is None:
@@ -165,11 +166,11 @@ def plan(
         only = listed.table["meter_id"] if listed else None
         request = Request(event, float(target_kw), confidence, table_of(called), only, assumptions, flexible_kw, seed)
         selection = select_meters(fleet, calendar, request)
-        labels, names = _labels(fleet, table_of(labelled), seed)
+        labelling = label_meters(fleet, table_of(labelled), segment_settings)
     for note in [*selection.notes, *(forecast.notes if forecast else ())]:
         log.warning("%s", note)
     inputs = (*fleet.inputs, *inputs, *flexible_inputs, *inputs_of(called, listed, labelled))
-    return Plan(selection, labels, names, forecast, fleet.name, inputs=inputs)
+    return Plan(selection, labelling.labels, labelling.titles(), forecast, fleet.name, inputs=inputs)
 
 
 def _checked(target_kw: float, duration: Duration, confidence: float) -> timedelta:
@@ -200,15 +201,3 @@ def _flexible(source: Sources, span: TimeGrid) -> tuple[pl.DataFrame, tuple[Path
     named = [side.table.select("meter_id", pl.col("flexible_kw").alias(str(hour))) for hour, side in enumerate(hours)]
     columns = [pl.col(str(hour)).alias(f"kw_{index}") for index, hour in enumerate(starts_hour.cumsum() - 1)]
     return pl.concat(named, how="align_inner").select("meter_id", *columns), hours[0].inputs
-
-
-def _labels(fleet: Fleet, given: pl.DataFrame | None, seed: int) -> tuple[pl.DataFrame, dict[str, str]]:
-    """Each meter's segment, and what to call the segments."""
-    unlabelled = {str(SET_ASIDE): "no segment"}
-    if given is None:
-        model = fit_segments(fleet, SegmentSettings(seed=seed)).model
-        names = {str(segment): name for segment, name in enumerate(model.names)}
-        return model.labels.select("meter_id", "segment"), names | unlabelled
-    if not given["meter_id"].is_in(fleet.meter_ids.implode()).any():
-        raise InputError(f"--segments names none of the meters in {fleet.name}, such as {fleet.meter_ids[0]}.")
-    return given, {label: f"segment {label}" for label in given["segment"].unique() if label.isdecimal()} | unlabelled

@@ -8,11 +8,11 @@ import polars as pl
 
 from wattshed.core.arrays import Floats, Ints
 from wattshed.readings.shard import Shard
+from wattshed.readings.spool import pack
 from wattshed.response.bounds import margin, margin_of_sum
 from wattshed.response.calendar import OUTSIDE, Event
 from wattshed.response.measuring import Evidence, Measured, Tally, measure
 from wattshed.response.participants import called, ever_called
-from wattshed.response.spool import pack
 from wattshed.response.windows import Baseline
 
 STATUSES = ("ok", "short history", "partly read", "zero all day", "no baseline", "not read")

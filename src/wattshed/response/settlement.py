@@ -13,13 +13,13 @@ from wattshed.core.errors import InputError
 from wattshed.core.threads import single_threaded_blas
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
+from wattshed.readings.spool import Spool
 from wattshed.response.baselines import REGRESSION, prepare_baselines
 from wattshed.response.bounds import LEAST_CORRELATION, margin, margin_of_sum
 from wattshed.response.calendar import Calendar
 from wattshed.response.credit import STATUSES, Ledger, credit_shard, schemas, top_meters
 from wattshed.response.measuring import Tally
 from wattshed.response.participants import Calls
-from wattshed.response.spool import Spool
 from wattshed.response.windows import Baseline, Window
 
 
