@@ -79,3 +79,10 @@ def test_a_spike_swells_neither_the_energy_nor_hides_the_gaps():
     page = wattshed.segment(readings(power_kw), tz="UTC").report()
     assert page.headline[1] == ("240 kWh", "net energy over the period, without spikes")
     assert "filled for 10% of the energy" in page.findings[-1]
+
+
+def test_the_headline_counts_meters_set_aside_apart_and_a_stub_of_a_day_is_not_charted():
+    page = wattshed.segment(readings(np.outer([1.0, 2.0, 0.0], np.ones(8 * 24 + 1))), tz="UTC").report()
+    assert page.headline[0] == ("2", "meters in 1 segment, and 1 set aside")
+    history = page.sections[1].blocks[-1]
+    assert [trace["y"] for trace in history.figure["data"]] == [[3] * 8 + [None]] * 2

@@ -124,6 +124,12 @@ class TestPoison:
         result = segment(np.vstack([mild_kw, habit_kw([0, 4])]), 3)
         assert same_partition(result.labels["segment"], [8, 13, 19] * 6 + ["set aside"] * 2)
 
+    def test_a_small_fleet_gets_three_segments_though_a_quarter_of_it_is_one_offs(self):
+        power_kw = habit_kw([8, 13, 19] * 5)
+        one_offs_kw = 1 + np.array([[6], [9], [13], [19], [28]]) * (np.arange(14 * 24) % 24 == np.arange(5)[:, None])
+        result = segment(np.vstack([1 + 0.3 * power_kw / power_kw.mean(1, keepdims=True), one_offs_kw]), 3)
+        assert same_partition(result.labels["segment"][:15], [8, 13, 19] * 5)
+
     def test_a_sizeable_group_that_gets_no_segment_of_its_own_is_no_freak(self):
         assert segment(habit_kw(np.repeat([2, 8, 19, 13], [31, 31, 31, 7])), 3).labels["reason"].null_count() == 100
 

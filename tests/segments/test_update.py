@@ -263,3 +263,14 @@ def test_a_dask_cluster_gives_the_same_files(fitted, tmp_path):
         for name, job in jobs.items():
             here, there = job().save(tmp_path / name), job(scheduler=address).save(tmp_path / f"{name}-dask")
             assert [path.read_bytes() for path in here] == [path.read_bytes() for path in there]
+
+
+def test_many_newcomers_of_a_new_habit_bring_advice_to_segment_again(fitted):
+    assert "20 meters now fit no segment" in str(wattshed.update(readings(habit_kw([22.5] * 20), prefix="n"), fitted))
+    assert "fit no segment" not in str(wattshed.update(readings(habit_kw([22.5]), prefix="n"), fitted))
+
+
+def test_results_saved_among_the_readings_are_not_read_on_the_next_run(command, tmp_path):
+    FLEET.write_parquet(tmp_path / "readings.parquet")
+    first, second = (command("segment", tmp_path, "--tz", "UTC", "-k", 4, "-o", tmp_path) for _ in range(2))
+    assert (second.status, second.out) == (0, first.out)

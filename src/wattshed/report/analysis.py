@@ -16,7 +16,7 @@ from wattshed.segments.study import Study
 def findings(study: Study, forecast: GroupForecast | None) -> list[str]:
     """What a reader should know first."""
     return [
-        *([segments.changes_finding(study.changes, len(study.moves))] if study.changes else []),
+        *([segments.changes_finding(study, study.changes)] if study.changes else []),
         *peak_findings(study),
         segments.kinds_finding(study),
         *(forecast_findings(forecast, _titles(study)) if forecast else []),
@@ -38,8 +38,9 @@ def analysis_page(study: Study, forecast: GroupForecast | None) -> Page:
     period = " to ".join(wording.day(grid.time_at(index)) for index in (0, grid.length - 1))
     readings = f"{wording.count(portrait.readings, 'reading')} at {grid.minutes}-minute intervals"
     subtitle = f"{wording.brief(study.source_name)} · {readings} · {period} · times in {grid.tz}"
+    aside = f", and {meters:,} set aside" if (meters := sum(study.set_aside.values())) else ""
     headline = [
-        (f"{len(study.model.labels):,}", f"meters, in {wording.count(study.model.k, 'segment')}"),
+        (f"{study.model.sizes.sum():,}", f"meters in {wording.count(study.model.k, 'segment')}{aside}"),
         _energy_headline(study),
         (wording.power(portrait.total_kw[portrait.peak]), f"peak, {wording.moment(grid.time_at(portrait.peak))}"),
     ]

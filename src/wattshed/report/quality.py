@@ -17,7 +17,7 @@ _MEANINGS = {
     ALL_ZERO: "Every reading is zero.",
     TOO_SPARSE: "Too few readings to show a typical day.",
     TOO_COARSE: "Readings are too far apart to show a daily shape.",
-    FREAK_PROFILE: "Far from every segment, with too few like it to make its own.",
+    FREAK_PROFILE: "Far from every segment.",
     FREAK_SIZE: f"Over {FREAK_TIMES_SIZE:.0f} times the size of other large meters; check its unit.",
 }
 _FINDINGS = {

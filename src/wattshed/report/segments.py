@@ -8,7 +8,7 @@ from wattshed.report import charts, wording
 from wattshed.report.page import Block, Chart, ChartGrid, Section, Table
 from wattshed.segments.certificate import Certificate
 from wattshed.segments.choice import CHOSEN, LOPSIDED, LOWER_SILHOUETTE, MOST_SHARE, TIED, TINY, Choice
-from wattshed.segments.labels import SET_ASIDE
+from wattshed.segments.labels import FREAK_PROFILE, SET_ASIDE
 from wattshed.segments.portrait import spreads
 from wattshed.segments.settings import FEWEST_SEGMENTS
 from wattshed.segments.shapes import HOURS
@@ -18,6 +18,7 @@ from wattshed.segments.updating import Changes
 MOST_CHARTED, MOST_TABULATED, _MOST_NAMED, _MOST_MOVES = 12, 40, 5, 10
 # Segments share one scale up to this many times the mean load, so that a mild peak looks mild.
 _SHARED_SCALE = 4.0
+_OUTGROWN_SHARE = 0.1
 _CLEAR_SILHOUETTE, _FAIR_SILHOUETTE = 0.5, 0.25
 
 
@@ -51,8 +52,8 @@ def certificate_finding(certificate: Certificate, k: int) -> str:
     return claim if certificate.helpful else f"{claim} That bound is too weak to help; the true gap may be far smaller."
 
 
-def changes_finding(changes: Changes, moves: int) -> str:
-    moved = wording.count(moves, "meter")
+def changes_finding(study: Study, changes: Changes) -> str:
+    moved = wording.count(len(study.moves), "meter")
     added = f"{wording.count(changes.new_days, 'meter-day')} and {wording.count(changes.new_meters, 'new meter')}"
     notes = {
         "Already in the model, and not counted again: {}.": (changes.repeated_days, "meter-day"),
@@ -61,6 +62,9 @@ def changes_finding(changes: Changes, moves: int) -> str:
         "Revised, but kept as saved: {}.": (changes.skipped_revisions, "meter-day"),
     }
     said = [note.format(wording.count(*amount)) for note, amount in notes.items() if amount[0]]
+    unlike = study.set_aside.get(FREAK_PROFILE, 0)
+    if unlike > max(_OUTGROWN_SHARE * len(study.model.labels), study.model.fewest_meters):
+        said.append(f"{unlike:,} meters now fit no segment; run `segment` again to give new habits their own.")
     return " ".join([f"This update adds {added}; {moved} changed segment.", *said])
 
 

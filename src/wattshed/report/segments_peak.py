@@ -178,10 +178,12 @@ def _history_chart(portrait: Portrait, unit: str, unit_kw: float) -> Chart:
     days = 1 if len(grid.day_starts) <= _MOST_DAYS_CHARTED else 7
     firsts = grid.day_starts[:-1:days]
     dates, total = grid.timestamps.gather(firsts).dt.date(), portrait.total_kw / unit_kw
-    with np.errstate(invalid="ignore"):
-        mean = np.add.reduceat(np.nan_to_num(total), firsts) / np.add.reduceat(np.isfinite(total) * 1, firsts)
+    read = np.add.reduceat(np.isfinite(total) * 1, firsts)
+    # A stub of a day, as where a month was cut in UTC, would look like a plunge.
+    whole = np.where(read >= _MOST_PRESENT * grid.slots_per_day, 1, np.nan)
+    mean = np.add.reduceat(np.nan_to_num(total), firsts) / (whole * read)
     traces = [
-        charts.line(dates, np.fmax.reduceat(total, firsts), "Peak", charts.INK),
+        charts.line(dates, whole * np.fmax.reduceat(total, firsts), "Peak", charts.INK),
         charts.line(dates, mean, "Average", charts.GREY),
     ]
     present = np.maximum.reduceat(portrait.loads.meters.sum(0), firsts).astype(int)

@@ -18,7 +18,7 @@ SILHOUETTE_TIE = 0.01
 # Where every split has a segment above MOST_SHARE, those this close to the most even one compete.
 _NEARLY_AS_EVEN = 0.1
 _MOST_REPAIRS = 10
-_MOST_SHARE_IGNORED = 0.2
+_MOST_SHARE_IGNORED, _METERS_ALWAYS_IGNORABLE = 0.2, 6
 # Centres closer than this, relative to their length, differ by the rounding of readings alone.
 _SAME_CENTER = 0.005
 
@@ -105,6 +105,7 @@ def _split(summary: Summary, k: int, fewest: int, seed: int) -> Split | None:
     """k distinct centres, if there are so many. A tiny group that takes one is ignored, and the rest solved again."""
     points, weights, best = summary.centers, summary.weights, None
     heeded = np.ones(len(points), bool)
+    most_ignored = max(_MOST_SHARE_IGNORED * weights.sum(), min(_METERS_ALWAYS_IGNORABLE, weights.sum() / 3))
     for _ in range(1 + _MOST_REPAIRS):
         centers = solve(Summary(points[heeded], weights[heeded]), k, seed=seed)
         if len(centers) < k or not _distinct(centers := steady_centers(points, weights * heeded, centers)):
@@ -119,7 +120,7 @@ def _split(summary: Summary, k: int, fewest: int, seed: int) -> Split | None:
         held = np.bincount(labels, weights * heeded, k)
         tiny = (split.sizes < fewest) & (held > 0)
         heeded &= ~(tiny & (held < 2 * held.min(where=tiny, initial=np.inf)))[labels]
-        if not tiny.any() or weights[~heeded].sum() > _MOST_SHARE_IGNORED * weights.sum():
+        if not tiny.any() or weights[~heeded].sum() > most_ignored:
             break
     return best
 
