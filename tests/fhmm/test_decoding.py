@@ -156,3 +156,12 @@ def test_bad_arguments_are_named(change, options, message):
     model, _, observed = problem(0, [2])
     with pytest.raises(InputError, match=message):
         FactorialHMM(**{**model, "noise_std": NOISE, **change}).decode(observed, **options)
+
+
+def test_one_channel_may_be_a_plain_series_and_what_is_not_numbers_is_refused():
+    hmm = FactorialHMM(means=[[[0], [1]]], transitions=[[[0.9, 0.1], [0.1, 0.9]]], noise_std=0.1)
+    assert hmm.decode([0, 1, 1]).tolist() == [[0], [1], [1]]
+    assert hmm.decode([]).shape == (0, 1)
+    for observed in [[1], [3, 2]], ["on"], [1e200]:
+        with pytest.raises(InputError, match="observed must"):
+            hmm.decode(observed)

@@ -28,6 +28,9 @@ _MATCHES_AT = _STAIRS_AT + _PER_STAIR * (_NEAREST_STAIRS + 1)
 _PER_SIDE = _MATCHES_AT + _MATCHES
 CONTEXT_FEATURES = 2 + 2 * _PER_SIDE
 
+# Python never calls these kernels, so they are compiled without a way in from it.
+_inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False)
+
 
 def transient_features(spans: Spans, reactive: bool) -> Floats:
     """(events, TRANSIENT_FEATURES): the step, its overshoot and shape, the ripple either side, the reactive step."""
@@ -107,7 +110,7 @@ def _context(
             _edges(start_s, level_w, brief, event, way, low, high, own_step, features)
 
 
-@kernel(_nrt=False)
+@_inner
 def _windows(
     start_s: Floats, duration_s: Floats, level_w: Floats, event: int, way: int, count: int, out: Floats
 ) -> None:
@@ -130,7 +133,7 @@ def _windows(
         out[at], out[at + 1], out[at + 2], out[at + 3] = own - lowest, highest - own, energy / covered_s, travel
 
 
-@kernel(_nrt=False)
+@_inner
 def _edges(
     start_s: Floats,
     level_w: Floats,

@@ -18,7 +18,9 @@ DWELL_BINS_PER_OCTAVE = 2
 IMPOSSIBLE = -1e9
 
 # Without reference counts, passing these tuples of arrays between kernels is free.
-_lean = kernel(_nrt=False)
+_lean = kernel(_nrt=False, no_cfunc_wrapper=True)
+# For kernels that Python never calls: unpacking the tuples would be most of their compile time.
+_inner = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True, cache=False)
 
 
 class Chains(NamedTuple):
@@ -120,7 +122,7 @@ def estimate_all(density: Density, observed: Floats, event: int, moments: Floats
         scores[row] += _estimate(density, observed, event, moments, row)
 
 
-@_lean
+@_inner
 def _kth_largest(values: Floats, count: int, k: int) -> float:
     """Quickselect among the first `count` values, which it reorders. `k` counts from 1."""
     low, high = 0, count - 1
@@ -143,7 +145,7 @@ def _kth_largest(values: Floats, count: int, k: int) -> float:
     return float(values[k - 1])
 
 
-@_lean
+@_inner
 def _list_options(
     chains: Chains, evidence: Evidence, event: int, trail: Trail, latest: int, found: Candidates, options: Options
 ) -> None:
@@ -244,8 +246,8 @@ def expand(
     return int(count)
 
 
-@_lean
-def spell_out(found: Candidates, options: Options, candidate: int, states: Ints, row: int) -> None:
+@_inner
+def _spell_out(found: Candidates, options: Options, candidate: int, states: Ints, row: int) -> None:
     """Apply a candidate's moves to a row of `states` that holds its path's."""
     while found.previous[candidate] >= 0:
         states[row, options.chain[found.option[candidate]]] = options.target[found.option[candidate]]
@@ -255,7 +257,7 @@ def spell_out(found: Candidates, options: Options, candidate: int, states: Ints,
 @_lean
 def spell_out_all(found: Candidates, options: Options, states: Ints) -> None:
     for candidate in range(len(states)):
-        spell_out(found, options, candidate, states, candidate)
+        _spell_out(found, options, candidate, states, candidate)
 
 
 @_lean
@@ -280,7 +282,7 @@ def select(
                 slot = (slot + 1) & (size - 1)
             if found.slots[slot] < 0 or found.total[row] > found.total[found.slots[slot]]:
                 found.slots[slot] = row
-    merged = 0
+    merged: int = np.int64(0)  # type: ignore[assignment]  # a literal would compile `_kth_largest` a second time
     for slot in range(size):
         if found.slots[slot] >= 0:
             found.ranked[merged], found.slots[merged] = found.total[found.slots[slot]], found.slots[slot]
@@ -300,7 +302,7 @@ def select(
         old = trail.parent[new] = trail.first[latest] + path
         for chain in range(trail.states.shape[1]):
             trail.states[new, chain] = trail.states[old, chain]
-        spell_out(found, options, row, trail.states, new)
+        _spell_out(found, options, row, trail.states, new)
         for chain in range(trail.entered.shape[2]):
             stayed = trail.states[new, chain] == trail.states[old, chain]
             trail.entered[1 - latest % 2, kept, chain] = trail.entered[latest % 2, path, chain] if stayed else time

@@ -22,6 +22,8 @@ MAX_BEAM_WIDTH = 100_000
 # With no limit on the beam, every pair of joint states is a candidate.
 MAX_EXHAUSTIVE_STATES = 2048
 _ROW_SUM_TOLERANCE = 1e-6
+# Its square must not overflow.
+_LARGEST_VALUE = 1e100
 # After more missing steps than this, the paths in the beam no longer cover what may have happened.
 _LONGEST_BRIDGED_GAP = 3
 _FRONTIER_BREADTH = 2
@@ -124,13 +126,13 @@ class FactorialHMM:
     ) -> Ints:
         """The likeliest states found, (steps, chains), for `observed` (steps, channels), where NaN is missing.
 
+        With one channel, `observed` may be a plain series.
+
         scores: the classifier C. Per chain, (steps, states, states) log likelihoods of each transition at each step.
         times: when each step happened, in the unit of `hazards`; by default its number.
         preset: "paper" is Algorithm 4 as printed, with one change a step and no margin.
         """
-        values = np.asarray(observed, float)
-        if values.ndim != 2 or values.shape[1] != self.channels or np.isinf(values).any():
-            raise InputError(f"observed has shape {values.shape}; it must be (steps, {self.channels}), finite or NaN.")
+        values = _observations(observed, self.channels)
         steps = len(values)
         clock = np.arange(steps, dtype=float) if times is None else np.asarray(times, float)
         if times is not None and (clock.shape != (steps,) or not (np.diff(clock) >= 0).all()):
@@ -209,7 +211,13 @@ class FactorialHMM:
         return moments
 
     def _padded(
-        self, name: str, given: PerChain, axes: int, tail: tuple[int, ...], low: float = -1e150, high: float = 1e150
+        self,
+        name: str,
+        given: PerChain,
+        axes: int,
+        tail: tuple[int, ...],
+        low: float = -_LARGEST_VALUE,
+        high: float = _LARGEST_VALUE,
     ) -> Floats:
         """One array from per-chain ones that have `axes` axes of states, then the shape `tail`."""
         if len(given) != len(self.sizes):
@@ -227,6 +235,20 @@ class FactorialHMM:
 @cache
 def _keys(shape: tuple[int, ...]) -> Ints:
     return np.random.default_rng(0).integers(0, 2**63, shape)
+
+
+def _observations(observed: ArrayLike, channels: int) -> Floats:
+    try:
+        values = np.asarray(observed, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"observed must be a (steps, {channels}) array of numbers ({error}).") from error
+    if values.ndim == 1 and (channels == 1 or not len(values)):
+        values = values.reshape(-1, channels)
+    if values.ndim != 2 or values.shape[1] != channels:
+        raise InputError(f"observed has shape {values.shape}; it must be (steps, {channels}).")
+    if (np.abs(values) > _LARGEST_VALUE).any():
+        raise InputError(f"observed must be finite, and within {_LARGEST_VALUE:g}. Give NaN for a missing value.")
+    return values
 
 
 def _ends_of_gaps(observed: Floats) -> Ints:
