@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +16,7 @@ from wattshed.appliances import accounts, series
 from wattshed.appliances.model import Plugins
 from wattshed.appliances.storage import load_model
 from wattshed.jobs.learn import Learned
+from wattshed.report import wording
 from wattshed.simulation.home import simulate_home
 
 FORMAT_1_MODEL = Path(__file__).with_name("format_1.model")
@@ -154,6 +157,73 @@ def test_exports_go_to_other(model, later, tmp_path):
     result.save(tmp_path)
 
 
+def test_shares_are_of_the_energy_drawn_when_the_home_exports(model, later):
+    mains = later.select("timestamp", pl.col("mains") - 600 * (pl.col("timestamp").dt.hour() >= 6))
+    result = disaggregate(mains, model=model)
+    drawn_kwh, exported_kwh = ((sign * mains["mains"]).clip(0).sum() / 120_000 for sign in (1, -1))
+    kettle_share = result.appliances["kettle"].sum() / 120_000 / drawn_kwh
+    assert f"drew {wording.energy(drawn_kwh)}" in result.summary()
+    assert f"exported {wording.energy(exported_kwh)}" in result.summary()
+    assert f"kettle ({wording.percent(kettle_share)})" in result.summary()
+
+
+def overflowed(table, column):
+    return table.with_columns(table[column].clone().scatter(700, 2.0**32))
+
+
+def test_an_overflowed_reading_counts_as_missing(model, training, later, caplog):
+    result = disaggregate(overflowed(later, "mains"), model=model)
+    assert_frame_equal(result.energy, disaggregate(pl.concat([later[:700], later[701:]]), model=model).energy)
+    assert "left out 1 of the mains readings" in caplog.text
+    assert score(result, overflowed(later, "fridge")).overall.errors.normalised_error < 0.2
+    fridge = learn(overflowed(training["timestamp", "mains", "fridge"], "fridge")).model.appliances[0]
+    assert fridge.power_w == pytest.approx(model.appliances[0].power_w, abs=1)
+
+
+def test_mains_in_kilowatts_are_warned_of_and_the_advice_works(model, later, caplog):
+    in_kw = later.select("timestamp", pl.col("mains") / 1000)
+    assert disaggregate(in_kw, model=model, unit="kW").energy["kwh"].sum() == pytest.approx(in_kw["mains"].sum() / 120)
+    assert "--unit kW" not in caplog.text
+    disaggregate(in_kw, model=model)
+    assert "--unit kW" in caplog.text
+
+
+def test_a_reversed_submeter_and_one_called_other_are_named(training, caplog):
+    learn(training[:3000].with_columns(-pl.col("fridge")).rename({"dishwasher": "other"}))
+    assert "Could not learn fridge: its sub-meter reads below zero" in caplog.text
+    assert "left out 'other'" in caplog.text
+
+
+def test_reactive_power_can_be_left_out(command, tmp_path):
+    home = simulate_home(days=1, step_s=30).select("timestamp", "mains", "mains_reactive", "fridge")
+    home.write_csv(tmp_path / "home.csv")
+    for flags, reactive in ([], True), (["--no-reactive"], False):
+        assert command("learn", tmp_path / "home.csv", "--out", tmp_path / "m", *flags).status == 0
+        assert load_model(tmp_path / "m").design.reactive is reactive
+
+
+def test_scores_pair_names_whatever_their_case_and_punctuation(model, later, tmp_path):
+    disaggregate(later, model=model.renamed({"fridge": "=cmd", "kettle": "tea urn"})).save(tmp_path)
+    result = score(tmp_path, later.rename({"fridge": "=cmd", "kettle": "Tea_Urn"}))
+    assert result.unscored == ()
+    assert result.overall.errors.normalised_error == pytest.approx(error_of(model, later), rel=1e-4)
+
+
+def test_a_model_with_impossible_settings_is_called_damaged(model, tmp_path):
+    for broken in replace(model, appliances=()), replace(model, design=replace(model.design, lookahead_s=-5)):
+        Learned(broken).save(tmp_path / "m")
+        with pytest.raises(InputError, match="damaged"):
+            load_model(tmp_path / "m")
+
+
+def test_a_command_imports_lightgbm_alone_and_hides_nothing_afterwards():
+    script = (
+        "import sys; from wattshed.cli.appliances import import_lightgbm_alone; import_lightgbm_alone();"
+        "print(sorted({'lightgbm', 'pandas', 'sklearn'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['lightgbm']\n"
+
+
 def test_unsuitable_input_is_refused_with_the_reason(model, training, later, tmp_path):
     later.gather_every(10).write_parquet(tmp_path / "slow.parquet")
     needs_reactive = replace(model, design=replace(model.design, reactive=True))
@@ -168,6 +238,9 @@ def test_unsuitable_input_is_refused_with_the_reason(model, training, later, tmp
         "No appliance could be learned": lambda: learn(training[:20]),
         "--lookahead": lambda: learn(training, lookahead="soon"),
         "--step": lambda: learn(training, step="1s"),
+        "--seed": lambda: learn(training, seed=-1),
+        "give its file": lambda: disaggregate(later, model=5),
+        "Give the estimate first.$": lambda: score(later, disaggregate(later, model=model)),
         "name is taken": lambda: model.renamed({"kettle": "fridge"}),
         "no minute in common": lambda: score(later, next_year),
         "no appliance in common": lambda: score(later.drop("fridge", "kettle"), later.drop("dishwasher")),

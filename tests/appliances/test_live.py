@@ -84,6 +84,26 @@ def test_a_bad_line_is_named_and_loses_no_earlier_reading(piped):
     assert "line 6" in run.err
 
 
+@pytest.mark.parametrize(
+    ("text", "times_s"),
+    [
+        ("Mains;Timestamp\n5;0\n5;30", [0, 30]),
+        ("0 5\n30\t5\n60,null\n", [0, 30, 60]),
+        ("0,5\n30,5\n999999,5\n60,5\n90,5\n", [0, 30, 60, 90]),
+        ("999999,5\n60,5\n90,5\n", [60, 90]),
+        ("0,5\n999990,5\n999990,5\n999999,5\n30,5\n3000000,5\n", [0, 999990, 999999, 3000000]),
+    ],
+)
+def test_lines_of_several_kinds_are_read_and_one_wrong_stamp_costs_one_reading(text, times_s):
+    assert [row[0] for part in arrivals(io.BytesIO(text.encode()), None) for row in part] == times_s
+
+
+def test_an_overflowed_reading_gets_no_row(quick_model):
+    live = LiveDisaggregator(quick_model)
+    live.push([0, 30, 60], [100, 2.0**32, 100])
+    assert live.finish().appliances["timestamp"].dt.epoch("s").to_list() == [0, 60]
+
+
 def test_clock_times_follow_the_repeated_autumn_hour():
     lines = "".join(
         f"2025-10-26 {clock},1\n" for clock in ["00:59", "01:00", "01:30", "01:59", "01:00", "01:30", "02:00"]

@@ -43,6 +43,19 @@ def test_the_saved_model_can_be_scored_renamed_and_used_again(command, tmp_path)
     assert_frame_equal(pl.read_csv(tmp_path / "again/appliances.csv"), found.rename({"unknown 2.1 kW": "kiln"}))
 
 
+def test_names_that_the_user_gave_are_not_guesses_and_are_never_overwritten(command, tmp_path):
+    found = wattshed.disaggregate(frame(sketch(KETTLES, 6 * 24, 30, noise_w=2)))
+    assert "guessed" in found.summary()
+    assert found.save(tmp_path) == found.save(tmp_path)
+    assert command("rename", tmp_path, "kettle", "urn").status == 0
+    with pytest.raises(wattshed.InputError, match="names that you gave"):
+        found.save(tmp_path)
+    again = wattshed.disaggregate(frame(sketch(KETTLES, 48, 30)), model=tmp_path)
+    again.save(tmp_path)
+    assert "urn" in again.summary()
+    assert "guessed" not in again.summary()
+
+
 @pytest.mark.parametrize("watts", [0.0, 250.0])
 def test_a_flat_line_is_all_always_on(watts, caplog, tmp_path):
     result = wattshed.disaggregate(frame(sketch([], 24, 60)).with_columns(mains=watts))
@@ -67,13 +80,19 @@ def test_clouds_over_solar_panels_are_not_appliances(caplog):
     [
         (frame(sketch([(600, 170, 2900)], 1)), "has 1 h of mains readings.*at least 12 h"),
         (frame(sketch([], 1)).head(1), "has 0 h of mains readings"),
-        (frame(sketch(KETTLES, 48, 300)), "a reading every 300 s"),
+        (frame(sketch(KETTLES, 48, 300)).with_columns(kettle=0.0), "a reading every 300 s"),
         (frame(sketch(KETTLES, 48)).with_columns(-pl.col("mains")), "sensor is on backwards"),
     ],
 )
 def test_mains_that_cannot_show_appliances_are_refused(table, advice):
     with pytest.raises(wattshed.InputError, match=advice):
         wattshed.disaggregate(table)
+
+
+def test_slow_mains_are_searched_for_flexible_loads(caplog):
+    result = wattshed.disaggregate(frame(sketch([], 7 * 24, 900, noise_w=5)), tz="UTC")
+    assert result.meters["kwh_per_day"].to_list() == pytest.approx([24 * BASE_W / 1000], rel=0.01)
+    assert "only large flexible loads" in caplog.text
 
 
 def test_overflowed_readings_hide_no_appliance():

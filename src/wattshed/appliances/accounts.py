@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from wattshed.appliances.model import ApplianceModel
@@ -14,11 +15,13 @@ from wattshed.appliances.tables import Ledger, SwitchLog, watts_table
 from wattshed.appliances.tracking import Decided, Tracker
 from wattshed.appliances.watts import split_readings
 from wattshed.core.errors import InputError
+from wattshed.core.progress import log
 from wattshed.readings.homes import Home
 from wattshed.readings.scratch import Scratch, Stored
 
 _MEMORY_BYTES = 100_000_000
 _ROWS_THAT_SHOW_A_RATE = 1000
+_LEAST_PEAK_W = 30.0
 
 
 class _Block(NamedTuple):
@@ -36,6 +39,8 @@ class Account:
     events: pl.DataFrame
     by_minute: pl.DataFrame
     """See `Ledger.by_minute`."""
+    exported_kwh: float
+    """While the mains was negative. It has been taken off `other`."""
     _blocks: tuple[_Block, ...]
 
     def watts_blocks(self) -> Iterator[pl.DataFrame]:
@@ -58,9 +63,17 @@ def account_for(home: Home, model: ApplianceModel) -> Account:
         ledger.add(decided)
         parts = decided.mains.time_s, decided.mains.power_w, decided.spans.readings, decided.span_watts.ravel()
         kept.append(_Block(*(scratch.put(part.copy()) for part in parts)))
-    account = Account(home.name, home.tz, model, pl.concat(events), ledger.by_minute(home.tz), tuple(kept))
+    by_minute = ledger.by_minute(home.tz)
+    _warn_if_not_watts(as_given(home), by_minute)
+    account = Account(home.name, home.tz, model, pl.concat(events), by_minute, ledger.exported_kwh, tuple(kept))
     weakref.finalize(account, scratch.close)
     return account
+
+
+def _warn_if_not_watts(name: str, by_minute: pl.DataFrame) -> None:
+    power_w = 1000 * by_minute.drop("timestamp", "hours").sum_horizontal() / by_minute["hours"]
+    if 0 < (peak_w := np.abs(power_w.to_numpy()).max()) < _LEAST_PEAK_W:
+        log.warning("%s peaks at only %.3g W. If it is in kW, these results are wrong: give --unit kW.", name, peak_w)
 
 
 def _decode(name: str, blocks: Iterator[pl.DataFrame], model: ApplianceModel) -> Iterator[Decided]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _PRIOR_TRANSITIONS, _PRIOR_STEP_SPREAD, _PRIOR_STEPS = 0.2, 0.15, 3
 _STD_PER_MEDIAN_DEVIATION = 2.0
 _LEAST_OTHER_W, _LEAST_OTHER_STEP_W = 50.0, 20.0
 _LEAST_VISIBLE_SHARE = 0.15
+_IDLE_W = 20.0
 
 
 def learn_model(recordings: Sequence[Recording], design: Design, seed: int = 0) -> ApplianceModel:
@@ -37,7 +39,12 @@ def learn_model(recordings: Sequence[Recording], design: Design, seed: int = 0) 
     """
     names = list(dict.fromkeys(name for recording in recordings for name in recording.submeters_w))
     spans, features, watts = _examples(recordings, names, design)
-    appliances = [_dynamics(name, spans, column) for name, column in zip(names, watts.T, strict=True)]
+    appliances = [
+        Appliance.constant(name, 0, "its sub-meter reads below zero; unless it generates, change the sign")
+        if _is_reversed(name, recordings)
+        else _dynamics(name, spans, column)
+        for name, column in zip(names, watts.T, strict=True)
+    ]
     labels = np.column_stack([nearest_state(a.power_w, column) for a, column in zip(appliances, watts.T, strict=True)])
     states = np.maximum(labels, 0)
     model = ApplianceModel(design, tuple(appliances))
@@ -58,6 +65,11 @@ def learn_model(recordings: Sequence[Recording], design: Design, seed: int = 0) 
     )
 
 
+def require_seed(seed: int) -> None:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"--seed is {seed!r}; give a whole number from 0.")
+
+
 def _examples(recordings: Sequence[Recording], names: Sequence[str], design: Design) -> tuple[Spans, Floats, Floats]:
     """The events of all recordings, their features, and each sub-meter's mean until the next event."""
     parts, features, watts, events = [], [], [], 0
@@ -75,6 +87,12 @@ def _examples(recordings: Sequence[Recording], names: Sequence[str], design: Des
         features.append(design.features(spans, 0, len(means)))
         watts.append(means)
     return joined(*parts), np.concatenate(features), np.concatenate(watts)
+
+
+def _is_reversed(name: str, recordings: Sequence[Recording]) -> bool:
+    """Whether, wherever it was measured, the sub-meter runs below zero and never above."""
+    measured = [recording.submeters_w[name] for recording in recordings if name in recording.submeters_w]
+    return not any((w > _IDLE_W).any() for w in measured) and any((w < -_IDLE_W).any() for w in measured)
 
 
 def _states_before(spans: Spans, states: Ints) -> Ints:

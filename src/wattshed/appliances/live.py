@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from wattshed.appliances.series import LATEST_TIME_S, Mains, rows, usual_step_s
+from wattshed.appliances.series import LATEST_TIME_S, OVERFLOW_W, Mains, rows, usual_step_s, warn_of_overflows
 from wattshed.appliances.storage import ModelSource, load_model
 from wattshed.appliances.tables import EVENTS_SCHEMA, SwitchLog, watts_schema, watts_table
 from wattshed.appliances.tracking import Decided, Tracker
@@ -51,7 +51,10 @@ class LiveDisaggregator:
             raise InputError(f"{self._name} needs as many values of mains and of mains_reactive as timestamps.")
         if not (np.diff(time_s, prepend=self._latest_s) > 0).all():
             raise InputError(f"{self._name} has a reading no later than the one before it. Give them in time order.")
-        readings = rows(Mains(time_s, power_w, np.nan_to_num(reactive_var, posinf=0, neginf=0)), np.isfinite(power_w))
+        warn_of_overflows(self._name, power_w)
+        readings = rows(
+            Mains(time_s, power_w, np.nan_to_num(reactive_var, posinf=0, neginf=0)), np.abs(power_w) < OVERFLOW_W
+        )
         self._check_fit(readings.time_s, mains_reactive is not None)
         self._latest_s = time_s.max(initial=self._latest_s)
         return self._update(self._tracker.push(readings))

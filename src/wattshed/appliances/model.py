@@ -102,7 +102,8 @@ class Design:
             )
         if self.reactive and not has_reactive:
             raise InputError(
-                f"{name} has no mains_reactive, which the model needs. Add it, or learn from a file that lacks it."
+                f"{name} has no mains_reactive, which the model needs. Add it, or make a model without it: "
+                "learn --no-reactive, or discover the appliances from these mains."
             )
 
 
@@ -164,20 +165,26 @@ class ApplianceModel:
     other_w: float = 300.0
     """The usual size of the load that no appliance explains, and of its steps."""
     other_step_w: float = 30.0
+    as_discovered: bool = False
+    """Whether it is just as discovery left it, and so holds nothing that a user would miss."""
 
     def __post_init__(self) -> None:
         for name in self.names:
-            if not name or name in (OTHER, *MAINS_COLUMNS) or self.names.count(name) > 1:
-                raise InputError(f"An appliance cannot be called {name!r}, as that name is taken. Rename it.")
+            if not name.strip():
+                raise InputError(f"An appliance cannot be called {name!r}. Give it a name.")
+            if name in (OTHER, *MAINS_COLUMNS) or self.names.count(name) > 1:
+                raise InputError(f"An appliance cannot be called {name!r}, as that name is taken. Choose another.")
 
     @property
     def names(self) -> list[str]:
         return [appliance.name for appliance in self.appliances]
 
     def renamed(self, names: Mapping[str, str]) -> "ApplianceModel":
+        """A name that the user gives, even the same one, is no longer a guess."""
         if unknown := names.keys() - set(self.names):
             raise InputError(f"The model has no appliance {min(unknown)!r}; it has {', '.join(self.names)}.")
-        return replace(self, appliances=tuple(replace(a, name=names.get(a.name, a.name)) for a in self.appliances))
+        named = (replace(a, name=names[a.name], confidence=None) if a.name in names else a for a in self.appliances)
+        return replace(self, appliances=tuple(named), as_discovered=False)
 
     @cached_property
     def hmm(self) -> FactorialHMM:

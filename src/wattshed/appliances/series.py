@@ -9,6 +9,7 @@ import polars as pl
 
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
+from wattshed.core.progress import log
 from wattshed.readings.homes import Home
 
 Columns = TypeVar("Columns", bound=tuple[Any, ...])
@@ -19,8 +20,9 @@ MAINS_COLUMNS = ("timestamp", "mains", "mains_reactive")
 LATEST_TIME_S = 2**32
 # A reading stands for this many steps at most, where those after it are missing.
 LONGEST_HOLD_STEPS = 5
+# No building draws this much: the meter's counter has overflowed, and the reading counts as missing.
+OVERFLOW_W = 1e7
 _BLOCK_ROWS = 250_000
-_HAS_MAINS = pl.col("mains").is_finite()
 
 
 class Mains(NamedTuple):
@@ -56,12 +58,22 @@ class Recording:
     @classmethod
     def of(cls, home: Home) -> "Recording":
         whole = home.table.collect()
-        table = whole.filter(_HAS_MAINS)
+        table = _with_mains(whole, as_given(home))
+        if OTHER in whole.columns:
+            log.warning(
+                "%s: left out %r, the name for what no appliance explains. Rename it to learn it.",
+                as_given(home),
+                OTHER,
+            )
         if len(table) < 2:
             raise InputError(f"{as_given(home)} has fewer than two mains readings. Give a longer recording.")
         mains, time_s = Mains.of(table), Mains.of(whole).time_s
         watts = {
-            name: _held(time_s, whole[name].cast(pl.Float32).to_numpy(), mains.time_s)
+            name: _held(
+                time_s,
+                whole.select(possible(pl.selectors.by_name(name)).cast(pl.Float32)).to_series().to_numpy(),
+                mains.time_s,
+            )
             for name in appliance_columns(whole.columns)
         }
         return cls(as_given(home), mains, watts, has_reactive(table))
@@ -83,10 +95,28 @@ def usual_step_s(time_s: Floats) -> float:
     return float(np.median(steps[steps > 0]).round(3)) if steps.any() else 0.0
 
 
-def mains_blocks(home: Home) -> Iterator[pl.DataFrame]:
+def possible(watts: pl.Expr) -> pl.Expr:
+    """Null for NaN and for overflows."""
+    return pl.when(watts.abs() < OVERFLOW_W).then(watts)
+
+
+def warn_of_overflows(name: str, mains_w: Floats) -> None:
+    if count := np.count_nonzero(np.abs(mains_w) >= OVERFLOW_W):
+        log.warning("%s: left out %d of the mains readings, as over %g MW.", name, count, OVERFLOW_W / 1e6)
+
+
+def _with_mains(table: pl.DataFrame, name_to_warn: str | None) -> pl.DataFrame:
+    if name_to_warn:
+        warn_of_overflows(name_to_warn, table["mains"].to_numpy())
+    return table.filter(pl.col("mains").abs() < OVERFLOW_W)
+
+
+def mains_blocks(home: Home, *, warn: bool = True) -> Iterator[pl.DataFrame]:
     """The mains readings in blocks, so that years of them never sit in memory."""
-    table = home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False)).filter(_HAS_MAINS)
-    return (block for block in table.collect_batches(chunk_size=_BLOCK_ROWS, maintain_order=True) if len(block))
+    table = home.table.select(pl.selectors.by_name(MAINS_COLUMNS, require_all=False))
+    for block in table.collect_batches(chunk_size=_BLOCK_ROWS, maintain_order=True):
+        if len(kept := _with_mains(block, as_given(home) if warn else None)):
+            yield kept
 
 
 def as_given(home: Home) -> str:

@@ -1,5 +1,6 @@
 """An appliance model as a file."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -20,6 +21,7 @@ Arrays = Mapping[str, NDArray[Any]]
 MODEL_FILE = "appliances.model"
 _KIND = "appliances"
 _NOTES = ("name", "runs", "confidence", "description")
+_OVERALL = ("other_w", "other_step_w", "as_discovered")
 _TABLES = ("power_w", "power_std_w", "range_w", "occupancy", "transitions", "hazards", "step_w", "step_std_w")
 
 
@@ -40,8 +42,7 @@ def write_appliance_model(model: ApplianceModel, path: Path) -> None:
         raise InputError("A model file holds no code, so a model with plug-ins cannot be saved. Use it from memory.")
     settings = {
         "design": {part.name: getattr(model.design, part.name) for part in fields(Design) if part.name != "plugins"},
-        "other_w": model.other_w,
-        "other_step_w": model.other_step_w,
+        **{key: getattr(model, key) for key in _OVERALL},
         "appliances": [{key: getattr(appliance, key) for key in _NOTES} for appliance in model.appliances],
     }
     arrays = {
@@ -57,13 +58,26 @@ def load_model(source: ModelSource) -> ApplianceModel:
         return source
     if isinstance(source, HasModel):
         return source.model
-    with open_model(source, _KIND) as stored:
+    with open_model(model_file(source), _KIND) as stored:
         design = Design(**stored.settings["design"])
+        if not (design.step_s > 0 and design.lookahead_s >= 0):
+            raise ValueError("its times are impossible")
         appliances = tuple(
             _appliance(notes, _under(f"{number}/", stored.arrays), design.feature_count)
             for number, notes in enumerate(stored.settings["appliances"])
         )
-        return ApplianceModel(design, appliances, stored.settings["other_w"], stored.settings["other_step_w"])
+        model = ApplianceModel(design, appliances, **{k: v for k, v in stored.settings.items() if k in _OVERALL})
+        model.search()  # which fails on tables that do not fit together
+        return model
+
+
+def model_file(path: PathLike) -> Path:
+    """The file itself, or the one that discovery left in a folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"The model is a {type(path).__name__}; give its file, or the result of learn or disaggregate."
+        )
+    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
 
 
 def _arrays_of(appliance: Appliance) -> Arrays:

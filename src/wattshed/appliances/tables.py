@@ -61,6 +61,7 @@ class Ledger:
 
     def __init__(self, step_s: float) -> None:
         self._step_s = step_s
+        self.exported_kwh = 0.0
         self._minutes: list[Floats] = []
         self._sums: list[Floats] = []
 
@@ -68,6 +69,7 @@ class Ledger:
         time_s = decided.mains.time_s
         held_s = np.diff(time_s, append=decided.spans.closed_s[-1])
         held_s[held_s > LONGEST_HOLD_STEPS * self._step_s] = self._step_s
+        self.exported_kwh -= float(np.sum(np.minimum(decided.mains.power_w, 0) * held_s)) / _JOULES_PER_KWH
         minute = np.floor(time_s / 60)
         first = np.flatnonzero(np.diff(minute, prepend=-np.inf))
         energy_kwh = np.add.reduceat(decided.watts() * held_s, first, axis=1) / _JOULES_PER_KWH

@@ -13,14 +13,18 @@ from wattshed.cli.console import deliver
 from wattshed.core.progress import log
 
 
-def _import_lightgbm_alone() -> None:
-    """LightGBM imports scikit-learn if it can, which takes longer than learning a small home and is of no use here."""
-    if "sklearn" not in sys.modules:
-        sys.modules["sklearn"] = None  # type: ignore[assignment]
-        try:
-            import lightgbm  # noqa: F401
-        finally:
-            del sys.modules["sklearn"]
+def import_lightgbm_alone() -> None:
+    """Import LightGBM as if its optional extras were not installed, as they take longer than learning a small home.
+
+    That leaves it without its scikit-learn estimators, so only a command, whose process is its own, may do this.
+    """
+    extras = {"sklearn", "pandas"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(extras))  # type: ignore[arg-type]
+    try:
+        import lightgbm  # noqa: F401
+    finally:
+        for name in extras:
+            del sys.modules[name]
 
 
 def _options_given() -> set[str]:
@@ -51,6 +55,13 @@ def _deliver_model(result: Any, out: str) -> None:
 )
 @click.option("--step", metavar="TIME", help="Average the readings to this interval first, such as 1min.")
 @click.option(
+    "--no-reactive",
+    "reactive",
+    flag_value=False,
+    default=True,
+    help="Leave out mains_reactive, for mains that will come without it.",
+)
+@click.option(
     "--preset",
     type=click.Choice(["default", "paper"]),
     default="default",
@@ -67,13 +78,17 @@ def learn(out: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.learn import learn
 
-    _import_lightgbm_alone()
+    import_lightgbm_alone()
     _deliver_model(learn(**arguments), out)
 
 
 @click.command()
 @click.argument("sources", metavar="MAINS...", nargs=-1, required=True, type=click.Path())
-@click.option("--model", type=click.Path(), help="From learn, or an earlier run.  [default: discover the appliances]")
+@click.option(
+    "--model",
+    type=click.Path(),
+    help="From learn, or the folder of an earlier run.  [default: discover the appliances]",
+)
 @options.weather
 @click.option(
     "--segments",
@@ -93,6 +108,8 @@ def disaggregate(out: str, format: str, **arguments: Any) -> None:
     from wattshed.jobs.disaggregate import disaggregate, disaggregate_lines
 
     if "-" not in arguments["sources"]:
+        if arguments["model"] is None:
+            import_lightgbm_alone()
         deliver(disaggregate(**arguments), out, format)
     elif arguments["model"] is None or len(arguments["sources"]) > 1:
         raise click.UsageError("Standard input needs --model, and cannot be mixed with files.")
@@ -129,7 +146,8 @@ def score(as_json: bool, **arguments: Any) -> None:
 @click.argument("new")
 @options.quiet
 def rename(model: str, old: str, new: str) -> None:
-    """Rename an appliance in a model file."""
+    """Rename an appliance in a model file, or in the folder that holds one."""
+    from wattshed.appliances.storage import model_file
     from wattshed.jobs.learn import rename
 
-    _deliver_model(rename(model, {old: new}), model)
+    _deliver_model(rename(model, {old: new}), str(model_file(model)))

@@ -15,12 +15,14 @@ from polars.io.plugins import register_io_source
 from wattshed.appliances.accounts import Account, account_for
 from wattshed.appliances.feed import arrivals
 from wattshed.appliances.live import LiveDisaggregator, Update
-from wattshed.appliances.model import ApplianceModel
-from wattshed.appliances.storage import MODEL_FILE, ModelSource, load_model, write_appliance_model
+from wattshed.appliances.model import SLOWEST_STEP_S, ApplianceModel
+from wattshed.appliances.series import appliance_columns, as_given
+from wattshed.appliances.storage import MODEL_FILE, ModelSource, load_model, model_file, write_appliance_model
 from wattshed.appliances.tables import energy_by_day, watts_schema
 from wattshed.core.errors import InputError
-from wattshed.core.output import OutputFolder
+from wattshed.core.output import OutputFolder, PathLike
 from wattshed.core.progress import log
+from wattshed.core.tables import TableFormat
 from wattshed.core.times import zone_name
 from wattshed.jobs.result import Result
 from wattshed.readings.homes import Home, holds_home, read_home
@@ -69,6 +71,16 @@ class Disaggregation(Result):
         if self.discovered:
             write_appliance_model(self.model, folder.path(MODEL_FILE))
 
+    def save(self, out: PathLike, format: TableFormat = "csv") -> list[Path]:
+        """Write the result's files under `out`, but never over a model that was learned or renamed."""
+        earlier = Path(out, MODEL_FILE)
+        if self.discovered and earlier.is_file() and not load_model(earlier).as_discovered:
+            raise InputError(
+                f"{earlier} has names that you gave it, which would be lost. Use it with --model {earlier}, "
+                "or choose another --out."
+            )
+        return super().save(out, format)
+
 
 @overload
 def disaggregate(
@@ -101,23 +113,34 @@ def disaggregate(
 
     A utility's interval readings show only large flexible loads: for those it returns what `find_flexible` does.
     """
-    if model is None and not holds_home(sources, options):
-        from wattshed.jobs.flexible import find_flexible
+    if model is not None:
+        _refuse_fleet_options(weather, segments, options)
+        known, home = load_model(model), _read_for_model(sources, options)
+        model_inputs = (model_file(model),) if isinstance(model, str | os.PathLike) else ()
+        return Disaggregation(account_for(home, known), inputs=home.inputs + model_inputs)
+    if holds_home(sources, options):
+        from wattshed.appliances.discovery import discover, sample_of
 
-        return find_flexible(sources, weather=weather, segments=segments, seed=seed, **options)
+        home = read_home(sources, options)
+        sample = sample_of(home)
+        # The fleet reader would take sub-meters for further meters.
+        if sample.mains.step_s <= SLOWEST_STEP_S or appliance_columns(home.table.collect_schema()):
+            _refuse_fleet_options(weather, segments, options)
+            return Disaggregation(account_for(home, discover(sample, seed=seed)), discovered=True, inputs=home.inputs)
+        log.warning(
+            f"{as_given(home)} has a reading every {sample.mains.step_s:g} s, too slow to show appliances switch, "
+            "so only large flexible loads are looked for."
+        )
+    from wattshed.jobs.flexible import find_flexible
+
+    return find_flexible(sources, weather=weather, segments=segments, seed=seed, **options)
+
+
+def _refuse_fleet_options(weather: Sources | None, segments: Sources | None, options: FleetOptions) -> None:
     imports_only = options.get("load") == "import" or None
     fleet_only = {"weather": weather, "segments": segments, "scheduler": options.get("scheduler"), "load": imports_only}
     if given := [f"--{name}" for name, value in fleet_only.items() if value is not None]:
         raise InputError(f"{given[0]} is for a utility's interval readings, not for a home's mains. Leave it out.")
-    if model is None:
-        from wattshed.appliances.discovery import discover, sample_of
-
-        home = read_home(sources, options)
-        found = discover(sample_of(home), seed=seed)
-        return Disaggregation(account_for(home, found), discovered=True, inputs=home.inputs)
-    known, home = load_model(model), _read_for_model(sources, options)
-    model_file = (Path(model),) if isinstance(model, str | os.PathLike) else ()
-    return Disaggregation(account_for(home, known), inputs=home.inputs + model_file)
 
 
 def _read_for_model(sources: Sources, options: ReadOptions) -> Home:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Unpack, get_args
 
-from wattshed.appliances.learning import learn_model
+from wattshed.appliances.learning import learn_model, require_seed
 from wattshed.appliances.model import DEFAULT_LOOKAHEAD_S, SLOWEST_STEP_S, ApplianceModel, Design, Plugins
 from wattshed.appliances.series import Recording
 from wattshed.appliances.storage import MODEL_FILE, ModelSource, load_model, write_appliance_model
@@ -47,6 +47,7 @@ def learn(
     *,
     lookahead: Duration = timedelta(seconds=DEFAULT_LOOKAHEAD_S),
     step: Duration | None = None,
+    reactive: bool = True,
     preset: Preset = "default",
     plugins: Plugins | None = None,
     seed: int = 0,
@@ -56,8 +57,10 @@ def learn(
 
     lookahead: how long a live result may wait for later readings, such as `5min`. Longer is more accurate.
     step: average the readings to this interval first, for mains that will come at that rate.
+    reactive: False leaves out `mains_reactive`, for mains that will come without it.
     preset: "paper" keeps to the thesis: transient features only, one change per event, and no durations.
     """
+    require_seed(seed)
     lookahead_s = duration_s(lookahead, "--lookahead")
     if not 0 <= lookahead_s <= _LONGEST_LOOKAHEAD_S:
         raise InputError(f"--lookahead is {lookahead}; use a time from 0s to 24h.")
@@ -71,7 +74,7 @@ def learn(
     design = Design(
         step_s,
         lookahead_s,
-        reactive=all(recording.has_reactive for recording in recordings),
+        reactive=reactive and all(recording.has_reactive for recording in recordings),
         context=preset != "paper",
         preset=preset,
         plugins=plugins or Plugins(),

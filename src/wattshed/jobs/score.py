@@ -1,5 +1,6 @@
 """`score`: how well an estimate matches the sub-meters, beside always answering zero."""
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack, get_args
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.appliances.metrics import Errors, best_matches, on_threshold_w
-from wattshed.appliances.series import appliance_columns, as_given
+from wattshed.appliances.series import OTHER, appliance_columns, as_given, possible
 from wattshed.core.arrays import Floats
 from wattshed.core.errors import InputError
 from wattshed.core.output import OutputFolder
@@ -62,14 +63,18 @@ class Score(Result):
 def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: Unpack[ReadOptions]) -> Score:
     """Compare a disaggregation (its result, table or folder) with a home's sub-meters, minute by minute.
 
-    Columns are paired by name. With `match`, each sub-meter takes the column that fits it best, one to one, as suits
-    discovered appliances.
+    Columns are paired by name, whatever its case and punctuation. With `match`, each sub-meter takes the column that
+    fits it best, one to one, as suits discovered appliances.
     """
     # The reading options describe the sub-meters' files. An estimate is in watts, whatever its columns are called.
     ours = read_home(_appliances_table(estimate), {"tz": options.get("tz"), "unit": "W"}, need_mains=False)
-    theirs = read_home(truth, options, need_mains=False)
-    our_names, their_names = (appliance_columns(home.table.collect_schema()) for home in (ours, theirs))
-    scored = [name for name in their_names if match or name in our_names]
+    theirs = read_home(_appliances_table(truth), options, need_mains=False)
+    our_columns, their_columns = ours.table.collect_schema(), theirs.table.collect_schema()
+    if "mains" in our_columns and OTHER not in our_columns and OTHER in their_columns and "mains" not in their_columns:
+        raise InputError(f"{as_given(theirs)} is an estimate, and {as_given(ours)} a home. Give the estimate first.")
+    our_names, their_names = appliance_columns(our_columns), appliance_columns(their_columns)
+    namesakes = _namesakes(our_names, their_names)
+    scored = their_names if match else list(namesakes)
     if not (scored and our_names):
         raise InputError(
             f"{as_given(ours)} ({', '.join(our_names) or 'no appliances'}) and {as_given(theirs)} "
@@ -77,7 +82,7 @@ def score(estimate: Sources, truth: Sources, *, match: bool = False, **options: 
             "home with sub-meters second; add --match if the names differ."
         )
     estimates_w, truths_w = _shared_minutes(ours, our_names, theirs, scored)
-    columns = best_matches(estimates_w, truths_w) if match else [our_names.index(name) for name in scored]
+    columns = best_matches(estimates_w, truths_w) if match else list(namesakes.values())
     rows, pooled = [], []
     for name, column, truth_w in zip(scored, columns, truths_w, strict=True):
         estimate_w = np.zeros_like(truth_w) if column is None else estimates_w[column]
@@ -103,11 +108,23 @@ def _appliances_table(source: Sources) -> Sources:
     return max(found, key=lambda path: path.stat().st_mtime, default=source)
 
 
+def _namesakes(our_names: list[str], their_names: list[str]) -> dict[str, int]:
+    """The column of the estimate for each sub-meter that has one: "water heater" is Water_Heater."""
+
+    def words(name: str) -> str:
+        return re.sub(r"[\W_]+", " ", name).strip().casefold() or name
+
+    exact = {name: column for column, name in enumerate(our_names)}
+    alike = {words(name): column for name, column in exact.items() if name not in their_names}
+    columns = {name: exact[name] if name in exact else alike.pop(words(name), None) for name in their_names}
+    return {name: column for name, column in columns.items() if column is not None}
+
+
 def _shared_minutes(ours: Home, our_names: list[str], theirs: Home, their_names: list[str]) -> tuple[Floats, Floats]:
     """Two (appliances, minutes) arrays of mean watts."""
 
     def by_minute(home: Home, names: list[str]) -> pl.DataFrame:
-        means = pl.selectors.by_name(names).cast(pl.Float64).fill_nan(None).mean()
+        means = [possible(pl.selectors.by_name(name).cast(pl.Float64)).mean() for name in names]
         minutes = home.table.group_by(pl.col("timestamp").dt.epoch("s") // 60).agg(means)
         return minutes.collect(engine="streaming").sort("timestamp")
 

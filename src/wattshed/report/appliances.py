@@ -1,5 +1,6 @@
 """The report of `disaggregate`, and the words for a model."""
 
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -17,6 +18,8 @@ _MOST_POINTS = 11_000
 _PLOT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 1440)
 _FIRST_VIEW_POINTS = 1440
 _NAMED_IN_FINDINGS = 4
+_NOTABLE_EXPORT_SHARE = 0.005
+_KWH_DECIMALS = 4  # finer than this is the rounding of float32 watts
 _STAMP = pl.col("timestamp")
 
 
@@ -33,24 +36,33 @@ def describe_model(model: ApplianceModel) -> str:
 
 
 def appliance_findings(account: Account) -> list[str]:
-    minutes, energy_kwh = account.by_minute, _energy_kwh(account.by_minute).sum(0)
+    minutes, energy_kwh = account.by_minute, _drawn_kwh(account)
     hours, first, last = minutes["hours"].to_numpy().sum(), minutes["timestamp"][0], minutes["timestamp"][-1]
     shares, names = _shares(energy_kwh), account.model.names
+    exports = account.exported_kwh > _NOTABLE_EXPORT_SHARE * energy_kwh.sum()
+    when = (
+        f"on {wording.day(first)}"
+        if first.date() == last.date()
+        else f"from {wording.day(first)} to {wording.day(last)}"
+    )
     findings = [
-        f"The home used {wording.energy(energy_kwh.sum())} in {_duration(3600 * hours)} of readings from "
-        f"{wording.day(first)} to {wording.day(last)}, or {wording.energy(24 * energy_kwh.sum() / hours)} a day."
+        f"The home {'drew' if exports else 'used'} {wording.energy(energy_kwh.sum())} in "
+        f"{_duration(3600 * hours)} of readings {when}, or {wording.energy(24 * energy_kwh.sum() / hours)} a day."
     ]
     largest = [i for i in np.argsort(-energy_kwh[:-1], kind="stable")[:_NAMED_IN_FINDINGS] if energy_kwh[i] > 0]
     if largest:
         named = [f"{names[i]} ({wording.percent(shares[i])})" for i in largest]
         findings.append(f"The largest {'uses are' if len(named) > 1 else 'use is'} {wording.listing(named)}.")
-    if energy_kwh[-1] >= 0:
+    if energy_kwh.any():
         findings.append(f"The model's appliances leave {wording.percent(shares[-1])} unexplained, shown as {OTHER}.")
-    else:
-        findings.append(f"The home exported more than its remaining load drew, so that {OTHER} is negative.")
+    if exports:
+        findings.append(
+            f"It also exported {wording.energy(account.exported_kwh)}, which the tables and plots show as negative "
+            f"{OTHER}. Generation hides appliances; add it back to the mains to see all of their use."
+        )
     if guesses := [f"{a.name} ({a.confidence:.0%})" for a in account.model.appliances if a.confidence is not None]:
         findings.append(
-            f"The names are guesses from power and rhythm, with this confidence: {wording.listing(guesses)}. "
+            f"Names guessed from power and rhythm, with the confidence in each: {wording.listing(guesses)}. "
             "Correct them with wattshed rename."
         )
     by_hour = totals(minutes, _STAMP.dt.hour())
@@ -67,7 +79,7 @@ def appliance_findings(account: Account) -> list[str]:
 
 def appliance_page(account: Account) -> Page:
     minutes, names = account.by_minute, [*account.model.names, OTHER]
-    energy_kwh, days = _energy_kwh(minutes).sum(0), minutes["hours"].to_numpy().sum() / 24
+    energy_kwh, days = _drawn_kwh(account), minutes["hours"].to_numpy().sum() / 24
     order, shares = np.argsort(-energy_kwh, kind="stable"), _shares(energy_kwh)
     # By rank, so that only the smallest appliances can share a colour.
     colors = [*map(charts.color, np.argsort(order[order < len(names) - 1])), charts.color(-1)]
@@ -102,11 +114,11 @@ def _appliance_table(account: Account, daily_kwh: Floats, days: float) -> Table:
     starts = dict(account.events.filter(pl.col("change") == "on")["appliance"].value_counts().iter_rows())
     appliances, shares = account.model.appliances, _shares(daily_kwh)
     columns = {
-        "Appliance": account.model.names,
+        "Appliance": list(map(_unbroken, account.model.names)),
         "Energy a day": list(map(wording.energy, daily_kwh[:-1])),
         "Share": list(map(wording.percent, shares[:-1])),
         "Switch-ons a day": [f"{starts.get(a.name, 0) / days:.1f}" for a in appliances],
-        "Power levels": [_levels(a).replace(" W", "\u00a0W").replace(" kW", "\u00a0kW") for a in appliances],
+        "Power levels": [_unbroken(_levels(a)) for a in appliances],
         "Confidence": ["" if a.confidence is None else f"{a.confidence:.0%}" for a in appliances],
         "Notes": [a.description for a in appliances],
     }
@@ -133,6 +145,13 @@ def _timeline(minutes: pl.DataFrame, names: list[str], colors: list[str]) -> Cha
     return Chart("Each appliance, stacked to the mains", figure, caption, height_px=440)
 
 
+def _drawn_kwh(account: Account) -> Floats:
+    """The energy of each appliance and of the rest, with exports not set against it."""
+    energy_kwh = _energy_kwh(account.by_minute).sum(0)
+    rest_kwh = round(energy_kwh[-1] + account.exported_kwh, _KWH_DECIMALS)
+    return np.append(energy_kwh[:-1], max(0.0, rest_kwh))
+
+
 def _energy_kwh(table: pl.DataFrame) -> Floats:
     return table.drop("timestamp", "hours").to_numpy()
 
@@ -142,13 +161,17 @@ def _power_kw(table: pl.DataFrame) -> Floats:
 
 
 def _shares(energy_kwh: Floats) -> Floats:
-    drawn_kwh = np.maximum(energy_kwh, 0)
-    return np.asarray(drawn_kwh / (drawn_kwh.sum() or 1))
+    return np.asarray(energy_kwh / (energy_kwh.sum() or 1))
 
 
 def _levels(appliance: Appliance) -> str:
     levels = [wording.power(watts / 1000) if watts else "0 W" for watts in appliance.power_w.round()]
     return ", ".join(levels[1:]) or f"a constant {levels[0]}"
+
+
+def _unbroken(text: str) -> str:
+    """Keeps each power on the same line as its unit."""
+    return re.sub(r"(?<=\d) (?=k?W\b)", "\u00a0", text)
 
 
 def _duration(seconds: float) -> str:

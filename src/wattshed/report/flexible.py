@@ -105,7 +105,7 @@ def _caveats(examination: Examination) -> list[str]:
     if shifted := examined["shifted_on"].count():
         notes.append(f"Use changed severalfold at {wording.count(shifted, 'meter')}; only the days since are judged.")
     if solar := int(examined["solar"].sum()):
-        notes.append(f"Solar panels hide some daytime load at {wording.count(solar, 'meter')}.")
+        notes.append(f"Solar panels seem to hide some daytime load at {wording.count(solar, 'meter')}.")
     if reasons := examination.meters["reason"].drop_nulls().value_counts().sort("reason").rows():
         notes.append(f"Not examined: {wording.listing([f'{count:,} {why}' for why, count in reasons])}.")
     return notes

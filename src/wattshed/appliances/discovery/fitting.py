@@ -10,7 +10,7 @@ from wattshed.appliances.discovery.naming import label_loads
 from wattshed.appliances.discovery.sample import always_on_w, usable_mains
 from wattshed.appliances.discovery.weighted import totals, weighted_median
 from wattshed.appliances.events import Spans
-from wattshed.appliances.learning import learn_model
+from wattshed.appliances.learning import learn_model, require_seed
 from wattshed.appliances.model import Appliance, ApplianceModel, Design
 from wattshed.appliances.series import Recording
 from wattshed.appliances.tracking import decode
@@ -56,6 +56,7 @@ class Study:
 @single_threaded_blas()
 def discover(recording: Recording, *, seed: int = 0) -> ApplianceModel:
     """The always-on load, and then the appliances that the mains show, the largest user of energy first."""
+    require_seed(seed)
     study = Study.of(recording, seed)
     found = sorted(_found(study), key=lambda pair: -pair[0] @ study.spans.duration_s)
     model = study.learned([watts for watts, _ in found], study.design)
@@ -70,7 +71,7 @@ def discover(recording: Recording, *, seed: int = 0) -> ApplianceModel:
     labels = label_loads([found[at][1] for at in kept], power_w)
     named = [replace(model.appliances[at], **label._asdict()) for at, label in zip(kept, labels, strict=True)]
     always_on = Appliance.constant(ALWAYS_ON, study.always_on_w, "standby, routers and whatever else never stops")
-    return replace(model, appliances=(always_on, *named))
+    return replace(model, appliances=(always_on, *named), as_discovered=True)
 
 
 def _found(study: Study) -> list[tuple[Floats, Habits | None]]:

@@ -26,7 +26,7 @@ _DAILY_LOW_PERCENTILE, _LOW_DAYS_PERCENTILE = 2, 30
 def sample_of(home: Home) -> Recording:
     """All of the mains, or evenly spaced stretches of them if they pass MOST_READINGS or MOST_DAYS."""
     kept, stride, reactive = Mains(np.empty(0), np.empty(0), np.empty(0)), 1, False
-    for block in mains_blocks(home):
+    for block in mains_blocks(home, warn=False):
         mains = Mains.of(block)
         if not len(kept.time_s):
             origin_s, reactive = mains.time_s[0], has_reactive(block)
@@ -47,7 +47,7 @@ def usable_mains(recording: Recording) -> Mains:
     if step_s > SLOWEST_STEP_S:
         raise InputError(
             f"{name} has a reading every {step_s:g} s, and appliances show only at {SLOWEST_STEP_S:g} s or faster. "
-            "For large loads in readings of 15 to 60 minutes, give them as meter_id, timestamp and kwh."
+            "To look for large flexible loads instead, give the mains without the sub-meters."
         )
     if (hours := _hours(mains)) < FEWEST_HOURS:
         raise InputError(
