@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wattshed import InputError
-from wattshed.core.output import OutputFolder, staged_file, staged_folder
+from wattshed.core.output import output_folder, staged_file, staged_folder
 from wattshed.core.tables import escape_formulas, unescape_formulas, write_table
 
 
@@ -80,8 +80,8 @@ def test_an_input_is_never_overwritten_even_through_a_link(tmp_path):
 )
 def test_only_the_same_table_in_the_other_format_is_retired(earlier, is_input, kept_as, tmp_path):
     (tmp_path / "t.csv").write_text(earlier)
-    with staged_folder(tmp_path, [tmp_path / "t.csv"] * is_input) as staging:
-        OutputFolder(staging, "parquet").table("t", pl.DataFrame({"id": [2]}))
+    with output_folder(tmp_path, "parquet", [tmp_path / "t.csv"] * is_input) as folder:
+        folder.table("t", pl.DataFrame({"id": [2]}))
     assert {path.name for path in tmp_path.iterdir()} == {"t.parquet", kept_as}
     assert (tmp_path / kept_as).read_text() == earlier
 

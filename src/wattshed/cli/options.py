@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from wattshed.cli.console import silence
+from wattshed.core.output import require_writable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,9 +22,23 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+def _writable(context: click.Context, _option: click.Parameter, out: str) -> str:
+    if not context.resilient_parsing:
+        require_writable(out)
+    return out
+
+
 def out_folder(default: str = "wattshed-out") -> Callable[[F], F]:
     return together(
-        click.option("--out", "-o", default=default, show_default=True, metavar="DIR", help="Folder for the results."),
+        click.option(
+            "--out",
+            "-o",
+            default=default,
+            show_default=True,
+            metavar="DIR",
+            callback=_writable,
+            help="Folder for the results.",
+        ),
         click.option(
             "--format", type=click.Choice(["csv", "parquet"]), default="csv", show_default=True, help="Table format."
         ),

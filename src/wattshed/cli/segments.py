@@ -1,6 +1,5 @@
 """Commands: analyze, segment, assign and update."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,7 +8,6 @@ from click.core import ParameterSource
 from wattshed.cli import options
 from wattshed.cli.console import deliver
 from wattshed.cli.forecasting import forecast_options
-from wattshed.core.output import require_writable
 
 _certify = click.option("--certify", is_flag=True, help="Prove how near the best possible the segments are.")
 _segment_options = options.together(
@@ -49,7 +47,7 @@ def analyze(out: str, format: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.analyze import analyze
 
-    _run(analyze, arguments, out, format)
+    deliver(analyze(**arguments), out, format)
 
 
 @click.command()
@@ -62,7 +60,7 @@ def segment(out: str, format: str, **arguments: Any) -> None:
     """Group meters that use electricity alike."""
     from wattshed.jobs.segment import segment
 
-    _run(segment, arguments, out, format)
+    deliver(segment(**arguments), out, format)
 
 
 @click.command()
@@ -78,7 +76,7 @@ def assign(out: str, format: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.segment import assign
 
-    _run(assign, _given(arguments), out, format)
+    deliver(assign(**_given(arguments)), out, format)
 
 
 @click.command()
@@ -97,12 +95,7 @@ def update(out: str, format: str, **arguments: Any) -> None:
     """
     from wattshed.jobs.segment import update
 
-    _run(update, _given(arguments), out, format)
-
-
-def _run(job: Callable[..., Any], arguments: dict[str, Any], out: str, format: str) -> None:
-    require_writable(out)
-    deliver(job(**arguments), out, format)
+    deliver(update(**_given(arguments)), out, format)
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

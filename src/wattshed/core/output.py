@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,24 +20,22 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-_STAGING_PREFIX = ".wattshed-"
-# An empty staged file of this suffix asks for the earlier file to be renamed so.
-_RETIRED = ".bak"
-
 
 @dataclass(frozen=True)
 class OutputFolder:
     """Where a result puts its files before they replace the earlier ones."""
 
     staging: Path
-    format: "TableFormat" = "csv"
+    destination: Path
+    format: "TableFormat"
+    retired: list[Path]
 
     def path(self, name: str) -> Path:
         return self.staging / name
 
     def inside(self, name: str) -> "OutputFolder":
         self.path(name).mkdir(parents=True, exist_ok=True)
-        return OutputFolder(self.path(name), self.format)
+        return replace(self, staging=self.path(name), destination=self.earlier(name))
 
     def table(self, name: str, table: "pl.DataFrame | pl.LazyFrame", tz: str = "UTC") -> None:
         """The same table in the other format is retired, so that nobody reads it for this one."""
@@ -50,13 +48,11 @@ class OutputFolder:
 
     def earlier(self, name: str) -> Path:
         """Where an earlier run's file of this name would be."""
-        return Path(*(part for part in self.path(name).parts if not part.startswith(_STAGING_PREFIX)))
+        return self.destination / name
 
     def retire(self, *names: str) -> None:
         """Rename these earlier files to `NAME.bak` as the new ones move in. An input stays as it is."""
-        for name in names:
-            if self.earlier(name).is_file():
-                self.path(name + _RETIRED).touch()
+        self.retired.extend(filter(Path.is_file, map(self.earlier, names)))
 
     def text(self, name: str, text: str) -> None:
         self.path(name).write_text(text, encoding="utf-8")
@@ -66,12 +62,19 @@ class OutputFolder:
 
 
 @contextmanager
-def staged_folder(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """A hidden folder whose files move into `out` once the block has ended well."""
+def output_folder(out: PathLike, format: "TableFormat", inputs: Iterable[Path] = ()) -> Iterator[OutputFolder]:
+    retired: list[Path] = []
+    with staged_folder(out, inputs, retired) as staging:
+        yield OutputFolder(staging, Path(out), format, retired)
+
+
+@contextmanager
+def staged_folder(out: PathLike, inputs: Iterable[Path] = (), retired: Sequence[Path] = ()) -> Iterator[Path]:
+    """A hidden folder whose files move into `out` once the block has ended well. The block may add to `retired`."""
     require_writable(out)
     folder, inputs = Path(out), list(inputs)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=folder) as staging:
+    with tempfile.TemporaryDirectory(prefix=".wattshed-", dir=folder) as staging:
         yield Path(staging)
         moves = {Path(staging, name): folder / name for name in staged_names(Path(staging))}
         _refuse_to_replace(moves.values(), inputs)
@@ -79,9 +82,8 @@ def staged_folder(out: PathLike, inputs: Iterable[Path] = ()) -> Iterator[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
-        backups = [folder / mark.relative_to(staging) for mark in Path(staging).rglob("*") if _is_mark(mark)]
-        retirements = {backup.with_suffix(""): backup for backup in backups}
-        retirements = {old: new for old, new in retirements.items() if not _is_input(inputs, old, new)}
+        backups = {old: old.with_name(f"{old.name}.bak") for old in retired}
+        retirements = {old: new for old, new in backups.items() if not _is_input(inputs, old, new)}
         with _signals_deferred():
             for source, target in (retirements | moves).items():
                 source.replace(target)
@@ -107,11 +109,7 @@ def require_writable(out: PathLike) -> None:
 
 
 def staged_names(staging: Path) -> list[Path]:
-    return sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file() and not _is_mark(path))
-
-
-def _is_mark(path: Path) -> bool:
-    return path.suffix == _RETIRED and not path.stat().st_size
+    return sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file())
 
 
 def _is_input(inputs: Sequence[Path], *paths: Path) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wattshed.core.errors import InputError
-from wattshed.core.output import OutputFolder, PathLike, staged_folder, staged_names
+from wattshed.core.output import OutputFolder, PathLike, output_folder, staged_names
 from wattshed.core.tables import TableFormat
 
 
@@ -28,9 +28,9 @@ class Result(ABC):
         """Write the result's files under `out`, all or none, and return their paths."""
         if format not in ("csv", "parquet"):
             raise InputError(f"The table format is {format!r}; use 'csv' or 'parquet'.")
-        with staged_folder(out, self.inputs) as staging:
-            self.write(OutputFolder(staging, format))
-            return [out / name for name in staged_names(staging)]
+        with output_folder(out, format, self.inputs) as folder:
+            self.write(folder)
+            return [out / name for name in staged_names(folder.staging)]
 
     def __str__(self) -> str:
         return self.summary()
