@@ -167,6 +167,16 @@ def test_shares_are_of_the_energy_drawn_when_the_home_exports(model, later):
     assert f"kettle ({wording.percent(kettle_share)})" in result.summary()
 
 
+def test_energy_survives_a_monitor_that_slows_down_and_leaves_out_long_gaps(model, later):
+    steady = later.select("timestamp", mains=1000.0)
+    slowed = disaggregate(pl.concat([steady[:2880], steady[2880:].gather_every(10), steady[-1:]]), model=model)
+    assert slowed.energy["kwh"].sum() == pytest.approx(72, rel=1e-4)
+    assert "Gaps" not in slowed.summary()
+    broken = disaggregate(pl.concat([steady[:2880], steady[-2880:]]), model=model)
+    assert broken.energy["kwh"].sum() == pytest.approx(48, rel=1e-4)
+    assert "Gaps of over 15 minutes take up 33%" in broken.summary()
+
+
 def overflowed(table, column):
     return table.with_columns(table[column].clone().scatter(700, 2.0**32))
 

@@ -18,8 +18,8 @@ OTHER = "other"
 MAINS_COLUMNS = ("timestamp", "mains", "mains_reactive")
 # Until then, float64 seconds keep every microsecond.
 LATEST_TIME_S = 2**32
-# A reading stands for this many steps at most, where those after it are missing.
-LONGEST_HOLD_STEPS = 5
+# A sub-meter's reading stands for this many steps at most, where those after it are missing.
+_LONGEST_HOLD_STEPS = 5
 # No building draws this much: the meter's counter has overflowed, and the reading counts as missing.
 OVERFLOW_W = 1e7
 _BLOCK_ROWS = 250_000
@@ -148,4 +148,4 @@ def _held(time_s: Floats, watts: Floats, at_s: Floats) -> Floats:
         return watts
     time_s, watts = np.append(-np.inf, time_s[known]), np.append(np.float32("nan"), watts[known])
     latest = np.searchsorted(time_s, at_s, "right") - 1
-    return np.where(at_s - time_s[latest] <= LONGEST_HOLD_STEPS * usual_step_s(time_s[1:]), watts[latest], np.nan)
+    return np.where(at_s - time_s[latest] <= _LONGEST_HOLD_STEPS * usual_step_s(time_s[1:]), watts[latest], np.nan)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from wattshed.appliances.series import LONGEST_HOLD_STEPS, OTHER
+from wattshed.appliances.events import GAP_S
+from wattshed.appliances.series import OTHER
 from wattshed.appliances.tracking import Decided
 from wattshed.core.arrays import Floats, Ints
 
@@ -57,7 +58,7 @@ class SwitchLog:
 
 
 class Ledger:
-    """Energy by the minute. A reading holds until the next, unless several are missing between them."""
+    """Energy by the minute. A reading holds until the next, short of a gap: monitors slow down, or log only changes."""
 
     def __init__(self, step_s: float) -> None:
         self._step_s = step_s
@@ -68,7 +69,7 @@ class Ledger:
     def add(self, decided: Decided) -> None:
         time_s = decided.mains.time_s
         held_s = np.diff(time_s, append=decided.spans.closed_s[-1])
-        held_s[held_s > LONGEST_HOLD_STEPS * self._step_s] = self._step_s
+        held_s[held_s > GAP_S] = self._step_s
         self.exported_kwh -= float(np.sum(np.minimum(decided.mains.power_w, 0) * held_s)) / _JOULES_PER_KWH
         minute = np.floor(time_s / 60)
         first = np.flatnonzero(np.diff(minute, prepend=-np.inf))

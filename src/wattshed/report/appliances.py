@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.appliances.accounts import Account
+from wattshed.appliances.events import GAP_S
 from wattshed.appliances.model import Appliance, ApplianceModel
 from wattshed.appliances.series import OTHER
 from wattshed.appliances.tables import totals
@@ -18,7 +19,7 @@ _MOST_POINTS = 11_000
 _PLOT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 1440)
 _FIRST_VIEW_POINTS = 1440
 _NAMED_IN_FINDINGS = 4
-_NOTABLE_EXPORT_SHARE = 0.005
+_NOTABLE_EXPORT_SHARE, _NOTABLE_GAP_SHARE = 0.005, 0.1
 _KWH_DECIMALS = 4  # finer than this is the rounding of float32 watts
 _STAMP = pl.col("timestamp")
 
@@ -49,6 +50,10 @@ def appliance_findings(account: Account) -> list[str]:
         f"The home {'drew' if exports else 'used'} {wording.energy(energy_kwh.sum())} in "
         f"{_duration(3600 * hours)} of readings {when}, or {wording.energy(24 * energy_kwh.sum() / hours)} a day."
     ]
+    span_s = last.timestamp() - first.timestamp()
+    if (gaps_s := span_s - 3600 * hours) > max(GAP_S, _NOTABLE_GAP_SHARE * span_s):
+        share = wording.percent(gaps_s / span_s)
+        findings.append(f"Gaps of over {_duration(GAP_S)} take up {share} of that time, and are not counted.")
     largest = [i for i in np.argsort(-energy_kwh[:-1], kind="stable")[:_NAMED_IN_FINDINGS] if energy_kwh[i] > 0]
     if largest:
         named = [f"{names[i]} ({wording.percent(shares[i])})" for i in largest]
@@ -91,7 +96,11 @@ def appliance_page(account: Account) -> Page:
 
     by_day, by_hour = totals(minutes, _STAMP.dt.date()), totals(minutes, _STAMP.dt.hour())
     shares_chart = Chart("Share of energy", ranking, height_px=70 + 28 * len(names))
-    daily = Chart("Energy per day", stacked(by_day, _energy_kwh(by_day), "", "kWh"), "Gaps are not filled in.")
+    daily = Chart(
+        "Energy per day",
+        stacked(by_day, _energy_kwh(by_day), "", "kWh"),
+        f"Gaps of over {_duration(GAP_S)} are left out.",
+    )
     hourly = Chart("The average day", stacked(by_hour, _power_kw(by_hour), f"Hour ({account.tz})", "kW"))
     return Page(
         title="Electricity by appliance",
@@ -133,7 +142,9 @@ def _timeline(minutes: pl.DataFrame, names: list[str], colors: list[str]) -> Cha
     step = timedelta(minutes=width)
     table = totals(minutes, _STAMP.dt.replace_time_zone(None).dt.truncate(step))
     # A row of zeros on each side of a gap keeps the plot from drawing a slope across it.
-    before_gap, after_gap = (table.filter(_STAMP.diff(way).abs() > 3 * step) for way in (-1, 1))
+    before_gap, after_gap = (
+        table.filter(_STAMP.diff(way).abs() > max(3 * step, timedelta(seconds=GAP_S))) for way in (-1, 1)
+    )
     edges = [before_gap.select(_STAMP + step), after_gap.select(_STAMP - step)]
     table = pl.concat([table, *edges], how="diagonal").sort("timestamp")
     power_kw, stamps = np.nan_to_num(_power_kw(table)).round(3), table["timestamp"]
