@@ -45,6 +45,12 @@ def test_a_plan_from_past_events(fleet, learned):
     assert learned.curve.filter(pl.col("firm_kw") >= 8)["meters"].min() == figures["meters"]
 
 
+def test_assumptions_that_change_nothing_are_named(fleet, learned):
+    result = plan(fleet, share=0.9, **past(fleet))
+    assert_frame_equal(result.plan, learned.plan)
+    assert "were not used" in result.figures()["notes"][-1]
+
+
 def test_more_confidence_takes_more_meters(fleet, learned):
     assert len(plan(fleet, confidence=0.98, **past(fleet)).plan) > len(learned.plan)
 
@@ -79,6 +85,43 @@ def test_a_scenario_by_hand():
     ]
     assert result.summary().startswith("Scenario")
     assert "no measured confidence" in result.summary()
+
+
+def stepped(shed_kwh):
+    """Four meters for 40 days, at 1 kW but 4 kW from 17:00 to 19:00, less `shed_kwh` in the hours that it names."""
+    stamps = pl.datetime_range(datetime(2025, 1, 29), datetime(2025, 3, 10), "1h", time_zone="UTC", eager=True)[:-1]
+    kwh = np.array([1 + 3 * (stamp.hour in (17, 18)) - shed_kwh.get(stamp, 0) for stamp in stamps])
+    noise = np.random.default_rng(0).normal(0, 0.01, (4, len(stamps)))
+    return pl.concat(
+        pl.DataFrame({"meter_id": name, "timestamp": stamps, "kwh": kwh + own})
+        for name, own in zip(["007", "=1+1", "c", "d"], noise, strict=True)
+    )
+
+
+def test_an_event_shorter_than_an_interval_teaches_its_own_power():
+    starts = [datetime(2025, 3, day, 17, tzinfo=UTC) for day in (3, 5, 7)]
+    events = pl.DataFrame({"start": starts, "end": [start + timedelta(minutes=30) for start in starts]})
+    result = wattshed.plan(stepped(dict.fromkeys(starts, 1.0)), 3, start=START, duration="1h", events=events, tz="UTC")
+    assert result.plan["expected_kw"].to_list() == pytest.approx([2] * len(result.plan), rel=0.05)
+
+
+def test_events_in_which_nobody_was_called_do_not_crowd_out_the_others():
+    starts = [datetime(2025, 2, 19, 17, tzinfo=UTC) + timedelta(day) for day in range(17)]
+    events = pl.DataFrame({"start": starts, "end": [start + timedelta(hours=1) for start in starts]})
+    called = pl.DataFrame({"meter_id": ["007", "=1+1"], "event_id": "1"})
+    result = wattshed.plan(stepped({starts[0]: 1.0}), 0.2, start=START, events=events, participants=called, tz="UTC")
+    assert set(result.plan["basis"]) == {"past events"}
+
+
+@pytest.mark.parametrize(
+    ("hours", "words"),
+    [
+        (None, "from 17:00 to 19:00 on Mon 10 Mar 2025, the fleet's forecast peak"),
+        ("22-24", "from 22:00 on Mon 10 Mar 2025 to 00:00 on Tue 11 Mar 2025, the time allowed with most forecast"),
+    ],
+)
+def test_only_the_peak_is_called_the_peak(hours, words):
+    assert words in wattshed.plan(stepped({}), 1, hours=hours, tz="UTC").summary()
 
 
 def test_a_colder_forecast_raises_the_temperature_driven_load(fleet):
@@ -142,6 +185,8 @@ def test_the_peak_is_sought_within_the_hours_allowed(fleet, hours, starts):
     ("change", "message"),
     [
         ({"seed": -1}, "seed"),
+        ({"target_kw": 1e300}, "--target-kw"),
+        ({"start": "2025-03-10"}, "no time of day"),
         ({"target_kw": float("nan")}, "--target-kw"),
         ({"confidence": 90}, "--confidence is 90"),
         ({"share": 30}, "--share is 30"),

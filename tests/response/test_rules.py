@@ -114,3 +114,63 @@ def test_rules_equal_their_slow_twin_on_readings_with_gaps(method):
     settled = wattshed.settle(readings(kwh), events((25, 17, 19)), method=method, tz="UTC").baseline
     expected = np.concatenate([slow_baseline(meter, method) for meter in kwh])
     np.testing.assert_allclose(settled.sort("meter_id", "timestamp")["baseline_kwh"], expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["10-in-10", "high-4-of-5", "high-5-of-10"])
+@pytest.mark.parametrize(
+    "when",
+    [[(22, 17, 65)], [(22, 0, 2), (24, 23, 26)], [(23, 20, 24), (24, 1, 3)], [(17, 20, 24), (24, 1, 3)]],
+    ids=["two days long", "a like night ends in an event", "adjusts in an event", "a like day adjusts in one"],
+)
+def test_no_reading_from_an_event_enters_a_rule_over_midnight(method, when):
+    kwh = np.ones((26, 24))
+    for day, start, end in when:
+        kwh.ravel()[24 * day + start : 24 * day + end] = 5
+    found_kwh = baseline(kwh, method, *when)
+    assert found_kwh == [1] * len(found_kwh)
+
+
+def settle_flat(kwh, table, **options):
+    return wattshed.settle(readings(kwh), table, method="10-in-10", tz="UTC", **options)
+
+
+def test_mean_power_is_over_the_time_that_the_event_lasted():
+    kwh = np.ones((1, 26, 24))
+    kwh[0, 25, 17] = 0.75
+    result = settle_flat(kwh, events((25, 17.5, 18)))
+    assert result.event_totals.select("reduction_kwh", "reduction_kw").row(0) == (0.25, 0.5)
+    assert "cut their use by 250 Wh, 25% of the baseline: 500 W on average" in result.summary()
+
+
+def test_an_event_that_outlasts_the_readings_has_no_known_rebound():
+    kwh = np.ones((1, 26, 24))
+    kwh[0, 25, 22:] = 0.5
+    result = settle_flat(kwh, events((25, 22, 27)), preheat="0h")
+    assert result.event_totals.select("reduction_kw", "preheat_kwh", "rebound_kwh").row(0) == (0.5, None, None)
+    assert result.savings["rebound_kwh"].item() is result.meter_totals["rebound_kwh"].item() is None
+    assert result.portfolio.rebound_kwh is None
+    assert "rebound is unknown" in result.summary()
+
+
+def test_a_meter_that_earns_no_credit_adds_nothing_to_the_rebound():
+    kwh = np.ones((2, 26, 24))
+    kwh[:, 25, 18], kwh[1, 25, 17] = 3, np.nan
+    result = settle_flat(kwh, events((25, 17, 18)))
+    assert result.savings["rebound_kwh"].to_list() == [2, None]
+    assert result.portfolio.rebound_kwh == 2
+
+
+def test_each_direction_is_reported_by_itself():
+    kwh = np.ones((1, 26, 24))
+    kwh[0, 23:25, 12], kwh[0, 25, 17] = 3, 0.5
+    table = events((23, 12, 13), (24, 12, 13), (25, 17, 18))
+    assert settle_flat(kwh, table.with_columns(direction=pl.Series(["up", "up", "down"]))).summary().split("\n")[
+        :3
+    ] == [
+        "In 1 'down' event the meters called cut their use by 500 Wh, 50% of the baseline: 500 W on average.",
+        "In 2 'up' events the meters called raised their use by 4 kWh, 200% of the baseline: 2 kW on average.",
+        "Counting each in the direction asked, they delivered 4.5 kWh.",
+    ]
+    unmarked = settle_flat(kwh, table).summary()
+    assert "did not cut their use. They raised it by 3.5 kWh" in unmarked
+    assert "Use clearly rose in 2 events" in unmarked

@@ -1,6 +1,5 @@
 """`plan`: whom to call, and when, for a demand-response event."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -33,6 +32,7 @@ from wattshed.segments import SegmentSettings
 from wattshed.segments.labels import SET_ASIDE
 
 LONGEST_HOURS = 24
+LEAST_TARGET_KW, MOST_TARGET_KW = 0.001, 10**12
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.5, 0.995
 
 
@@ -174,8 +174,8 @@ def plan(
 
 
 def _checked(target_kw: float, duration: Duration, confidence: float) -> timedelta:
-    if not 0 < target_kw < math.inf:
-        raise InputError(f"--target-kw is {target_kw}; give a reduction above 0.")
+    if not LEAST_TARGET_KW <= target_kw <= MOST_TARGET_KW:
+        raise InputError(f"--target-kw is {target_kw}; use from {LEAST_TARGET_KW} to {MOST_TARGET_KW:,}.")
     if not LEAST_CONFIDENCE <= confidence <= MOST_CONFIDENCE:
         raise InputError(
             f"--confidence is {confidence}; use from {LEAST_CONFIDENCE} to {MOST_CONFIDENCE}, such as 0.9."

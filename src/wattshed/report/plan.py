@@ -5,22 +5,24 @@ import polars as pl
 from wattshed.forecasting.prediction import GroupForecast
 from wattshed.report import charts
 from wattshed.report.page import Block, Chart, Page, Section, Table
-from wattshed.report.settle import shading, steps
-from wattshed.report.wording import brief, count, day, listing, percent, power
+from wattshed.report.settle import end_time, shading, steps
+from wattshed.report.wording import brief, count, day, listing, moment, percent, power
 from wattshed.response.bounds import LEVEL
+from wattshed.response.calendar import Event
 from wattshed.response.offers import BASES, PAST_EVENTS, SIMILAR_METERS, Assumptions
 from wattshed.response.planning import Selection
 
 _LISTED_METERS, _LISTED_SEGMENTS, _NAMED_SEGMENTS = 15, 20, 3
+_MOST_WHOLE_TICKS = 12
+# A target more than this many times what all the meters could give would flatten a chart.
+_FURTHEST_TARGET_DRAWN = 3
 
 
 def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast | None) -> list[str]:
     request, outlook = selection.request, selection.outlook
-    event, target = request.event, power(request.target_kw)
-    when = f"from {event.start:%H:%M} to {event.end:%H:%M} on {day(event.start)}"
-    when += ", the fleet's forecast peak" if forecast else ""
+    target, when = power(request.target_kw), _when(request.event, forecast)
     call = f"{count(outlook.meters, 'meter')} of {len(selection.ranked):,}"
-    surely = "on these assumptions" if selection.scenario else f"with {percent(request.confidence)} confidence"
+    surely = "under these assumptions" if selection.scenario else f"with {percent(request.confidence)} confidence"
     label = "Scenario: " * selection.scenario
     if outlook.reached:
         findings = [f"{label}Call {call} {when}, to cut {target} in every interval {surely}."]
@@ -29,17 +31,18 @@ def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForeca
         findings = [f"{label}{target} is out of reach {when}. {most}."]
     else:
         findings = [f"{label}{target} is out of reach {when}. No reduction at all can be counted on {surely}."]
-        findings += [f"The best that can be done is to call {call}."] * bool(outlook.meters)
+        best = f"The best that can be done is to call {call}."
+        findings.append(best if outlook.meters else "No eligible meter is expected to shed anything at that time.")
     if largest := selection.largest:
         shares = [
-            f"{percent(row['expected_kw'] / outlook.expected_kw)} from {brief(row['name'])}"
+            f"{percent(row['expected_kw'] / outlook.expected_kw)} from “{brief(row['name'])}”"
             for row in mix.head(_NAMED_SEGMENTS).iter_rows(named=True)
         ]
         at_risk_kw = max(outlook.firm_kw - outlook.firm_kw_without_largest, 0)
+        risk = f" If it does nothing, what can be counted on falls by {power(at_risk_kw)}." * bool(at_risk_kw)
         findings += [
-            f"They are expected to shed {power(outlook.expected_kw)}: {listing(shares)}.",
-            f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that. If it does "
-            f"nothing, what can be counted on falls by {power(at_risk_kw)}.",
+            f"The expected reduction is {power(outlook.expected_kw)}: {listing(shares)}.",
+            f"Meter {brief(largest['meter_id'])} is the largest, with {percent(largest['share'])} of that.{risk}",
         ]
     if outlook.reached and outlook.largest_first_meters != outlook.meters:
         rival = outlook.largest_first_meters
@@ -53,17 +56,26 @@ def plan_findings(selection: Selection, mix: pl.DataFrame, forecast: GroupForeca
 
 
 def plan_page(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast | None, source_name: str) -> Page:
-    outlook, request = selection.outlook, selection.request
+    outlook, event = selection.outlook, selection.request.event
     headline = [
-        (f"{outlook.meters:,}", "meters to call"),
+        (f"{outlook.meters:,}", "meter to call" if outlook.meters == 1 else "meters to call"),
         (power(outlook.expected_kw), "expected"),
         (power(outlook.firm_kw), _firm_name(selection).lower()),
-        (f"{request.event.start:%H:%M}", f"to {request.event.end:%H:%M}, {day(request.event.start)}"),
+        (f"{event.start:%H:%M}", f"on {day(event.start)}, to {end_time(event.start, event.end)}"),
     ]
     sections = [_curve(selection), _event(selection, forecast), _meters(selection, mix), _replay(selection)]
     findings = [*plan_findings(selection, mix, forecast), *selection.notes, *(forecast.notes if forecast else ())]
     title = "Demand-response scenario" if selection.scenario else "Demand-response plan"
     return Page(title, source_name, findings, [section for section in sections if section.blocks], headline)
+
+
+def _when(event: Event, forecast: GroupForecast | None) -> str:
+    overnight = event.end.date() != event.start.date()
+    when = f"from {moment(event.start) if overnight else f'{event.start:%H:%M}'} to {moment(event.end)}"
+    if forecast is None:
+        return when
+    at_peak = event.start <= forecast.grid.time_at(forecast.peak) < event.end
+    return when + (", the fleet's forecast peak" if at_peak else ", the time allowed with most forecast load")
 
 
 def _grounds(selection: Selection) -> str:
@@ -75,7 +87,9 @@ def _grounds(selection: Selection) -> str:
     bases = dict(_tally(selection.chosen["basis"]))
     bases.pop(BASES[PAST_EVENTS], None)
     if unseen := bases.pop(BASES[SIMILAR_METERS], 0):
-        assumed = f"{count(unseen, 'meter')} never called before will respond like similar meters did in {learned}"
+        assumed = (
+            f"{count(unseen, 'meter')} with no measured past event will respond like similar meters did in {learned}"
+        )
     else:
         loads = listing([f"{basis} ({count(meters, 'meter')})" for basis, meters in bases.items()]) or "load"
         assumed = (
@@ -85,18 +99,20 @@ def _grounds(selection: Selection) -> str:
 
 
 def _curve(selection: Selection) -> Section:
-    outlook, target_kw = selection.outlook, selection.request.target_kw
+    outlook = selection.outlook
     curve, firm = outlook.curve, _firm_name(selection)
     unit, unit_kw = charts.power_unit(curve["expected_kw"].to_numpy().max())
     called = curve["meters"]
     traces = [
         charts.line(called, curve["expected_kw"] / unit_kw, "Expected", charts.color(5)),
-        charts.line(called, curve["firm_kw"] / unit_kw, firm, charts.color(0)),
+        charts.line(called, curve["firm_kw"] / unit_kw, firm, charts.color(0), zorder=1),
         charts.line(called, curve["largest_first_firm_kw"] / unit_kw, "The same, largest users first", charts.GREY),
-        charts.line(called.gather([0, -1]), [target_kw / unit_kw] * 2, "Target", charts.INK, dashed=True),
+        *_target_line(selection, called.gather([0, -1]), unit_kw),
     ]
     mark = charts.callout([outlook.meters], outlook.firm_kw / unit_kw, count(outlook.meters, "meter"))
-    figure = charts.figure(traces, "Meters called", unit, zoom=True, annotations=[mark | {"ax": 40, "ay": 45}])
+    xaxis = {"dtick": 1} if called[-1] <= _MOST_WHOLE_TICKS else {}
+    mark |= {"ax": 40, "ay": 45}
+    figure = charts.figure(traces, "Meters called", unit, zoom=True, xaxis=xaxis, annotations=[mark])
     caption = "Expected is the mean over the event. The lower lines must hold in its weakest interval too."
     return Section("How many to call", [Chart("Reduction against meters called", figure, caption, 360)])
 
@@ -107,9 +123,11 @@ def _event(selection: Selection, forecast: GroupForecast | None) -> Section:
     low, expected, high = (intervals[f"expected_kw{end}"].to_numpy() / unit_kw for end in ("_low", "", "_high"))
     whiskers = {"type": "data", "array": (high - expected).tolist(), "arrayminus": (expected - low).tolist()}
     times = intervals["timestamp"].dt.to_string("%H:%M")
+    if times.is_duplicated().any():
+        times = intervals["timestamp"].dt.to_string("%a %H:%M %Z")
     traces = [
         charts.bars(times, expected, "Expected", charts.color(5), error_y=whiskers | {"color": charts.INK}),
-        charts.line(times, [selection.request.target_kw / unit_kw] * span.length, "Target", charts.INK, dashed=True),
+        *_target_line(selection, times, unit_kw),
     ]
     caption = f"Whiskers hold {percent(LEVEL)} of simulated outcomes."
     blocks = [Chart("Reduction by interval", charts.figure(traces, "", unit, xaxis={"type": "category"}), caption)]
@@ -125,6 +143,13 @@ def _event(selection: Selection, forecast: GroupForecast | None) -> Section:
         figure = charts.figure(traces, "", unit, shapes=[shading(event.start, event.end)])
         blocks.insert(0, Chart("The whole fleet", figure, "Pre-heating and rebound are not drawn."))
     return Section("The event", blocks)
+
+
+def _target_line(selection: Selection, x: pl.Series, unit_kw: float) -> list[charts.Trace]:
+    target_kw = selection.request.target_kw
+    if target_kw > _FURTHEST_TARGET_DRAWN * selection.outlook.curve["expected_kw"].to_numpy().max():
+        return []
+    return [charts.line(x, [target_kw / unit_kw] * len(x), "Target", charts.INK, dashed=True)]
 
 
 def _meters(selection: Selection, mix: pl.DataFrame) -> Section:

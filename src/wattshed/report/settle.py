@@ -1,6 +1,7 @@
 """The settlement report: what was delivered, how sure that is, and what came back afterwards."""
 
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from wattshed.core.arrays import Floats
 from wattshed.readings.grid import TimeGrid
 from wattshed.report import charts
 from wattshed.report.page import Chart, ChartGrid, Page, Section, Table
-from wattshed.report.wording import brief, count, day, energy, listing, percent, power
+from wattshed.report.wording import brief, count, day, energy, listing, moment, percent, power
 from wattshed.response.baselines import REGRESSION
 from wattshed.response.bounds import LEVEL
-from wattshed.response.settlement import Accounts, SettledEvent
+from wattshed.response.settlement import Accounts, Portfolio, SettledEvent
 from wattshed.response.windows import REBOUND_HOURS
 
 ACCEPTED_RRMSE = 0.2
 _MOST_EVENT_CHARTS = 9
+# Three times the share of events in which chance alone would show a clear rise.
+_SUSPECT_SHARE_OF_RISES = 0.15
 _STATUS_MEANINGS = {
     "ok": "Read throughout the event, with enough like days.",
     "short history": "Credited, on fewer like days than the method asks for.",
@@ -30,32 +33,29 @@ _STATUS_MEANINGS = {
 
 def settlement_findings(accounts: Accounts) -> list[str]:
     total, events = accounts.portfolio, accounts.event_totals
-    if (events["direction"] != "down").any():
-        did = f"moved their use by {energy(total.delivered_kwh)} in the direction asked"
-    elif total.delivered_kwh >= 0:
-        did = f"cut their use by {energy(total.delivered_kwh)}"
-    else:
-        did = f"did not cut their use. The reduction is {energy(total.delivered_kwh)}"
-    share = f", {percent(total.delivered_kwh / total.baseline_kwh)} of the baseline" if total.baseline_kwh > 0 else ""
-    mean = power(_mean_kw(accounts))
-    findings = [f"In {count(len(events), 'event')} the meters called {did}{share}: {mean} on average."]
+    by_sign = [[each for each in accounts.events if each.window.event.sign == sign] for sign in (1, -1)]
+    findings = [_delivery(alike, named=bool(by_sign[1])) for alike in by_sign if alike]
+    if all(by_sign):
+        findings.append(f"Counting each in the direction asked, they delivered {energy(total.delivered_kwh)}.")
     if total.delivered_kwh_low is not None and total.delivered_kwh_high is not None:
         doubt = ", so it cannot be told from none" if total.delivered_kwh_low <= 0 <= total.delivered_kwh_high else ""
         findings.append(
             f"The {percent(LEVEL)} bounds are {energy(total.delivered_kwh_low)} to "
             f"{energy(total.delivered_kwh_high)}{doubt}."
         )
-    findings.append(
-        f"Against the baseline, they used {_more_or_less(total.preheat_kwh)} in the hours before the events, and "
-        f"{_more_or_less(total.rebound_kwh)} in the {REBOUND_HOURS} hours after (the rebound)."
-    )
+    rises = len(events.filter(pl.col("reduction_kwh_high") < 0))
+    if not by_sign[1] and rises >= max(2, _SUSPECT_SHARE_OF_RISES * len(events)):
+        findings.append(
+            f"Use clearly rose in {count(rises, 'event')}. If any asked for more, as a cheap tariff does, give them "
+            "the direction 'up' in the events table."
+        )
+    findings += _before_and_after(total)
     if total.trial_rrmse is not None and total.trial_bias is not None:
         verdict = f" That is over the {percent(ACCEPTED_RRMSE)} that markets commonly accept."
+        verdict *= total.trial_rrmse > ACCEPTED_RRMSE
         findings.append(
             f"On {count(total.trial_days, 'similar day')} without events, the {accounts.method} baseline was off by "
-            f"{percent(total.trial_rrmse)} of the load (RRMSE), with a bias of {total.trial_bias:+.1%}."
-            + verdict
-            * (total.trial_rrmse > ACCEPTED_RRMSE)
+            f"{percent(total.trial_rrmse)} of the load (RRMSE), with a bias of {total.trial_bias:+z.1%}.{verdict}"
         )
     if flawed := [f"{rows:,} {status}" for status, rows in accounts.statuses.items() if rows and status != "ok"]:
         findings.append(f"Of {count(sum(accounts.statuses.values()), 'call')} to meters: {listing(flawed)}.")
@@ -66,8 +66,8 @@ def settlement_page(accounts: Accounts, source_name: str) -> Page:
     total = accounts.portfolio
     headline = [
         (energy(total.delivered_kwh), "delivered"),
-        (power(_mean_kw(accounts)), "mean during events"),
-        (energy(total.rebound_kwh), "rebound"),
+        (power(total.delivered_kwh / sum(each.hours for each in accounts.events)), "mean during events"),
+        *([] if total.rebound_kwh is None else [(energy(total.rebound_kwh), "rebound")]),
         *([] if total.trial_rrmse is None else [(percent(total.trial_rrmse), "baseline error on similar days")]),
     ]
     sections = [_events(accounts), _profiles(accounts), _trials(accounts), _meters(accounts), _event_table(accounts)]
@@ -75,13 +75,41 @@ def settlement_page(accounts: Accounts, source_name: str) -> Page:
     return Page("Settlement", f"{source_name}, {accounts.method} baseline", findings, sections, headline)
 
 
+def _delivery(events: Sequence[SettledEvent], named: bool) -> str:
+    """For events of one direction, which is `named` unless it goes without saying."""
+    first = events[0].window.event
+    more_kwh = sum(each.excess_kwh(each.window.during) for each in events)
+    baseline_kwh = sum(each.tally.baseline_kwh[each.window.during].sum() for each in events)
+    moved = "raised" if more_kwh > 0 else "cut"
+    if first.sign * more_kwh > 0:
+        did = f"did not {'cut' if first.sign > 0 else 'raise'} their use. They {moved} it by {energy(abs(more_kwh))}"
+    else:
+        did = f"{moved} their use by {energy(abs(more_kwh))}"
+    share = f", {percent(abs(more_kwh) / baseline_kwh)} of the baseline" if baseline_kwh > 0 else ""
+    mean = power(abs(more_kwh) / sum(each.hours for each in events))
+    kind = f"'{first.direction}' event" if named else "event"
+    return f"In {count(len(events), kind)} the meters called {did}{share}: {mean} on average."
+
+
+def _before_and_after(total: Portfolio) -> list[str]:
+    periods = {"in the hours before": total.preheat_kwh, f"in up to {REBOUND_HOURS} hours after": total.rebound_kwh}
+    used = [f"{_more_or_less(kwh)} {period}" for period, kwh in periods.items() if kwh is not None]
+    compared = f"Against the baseline, they used {', and '.join(used)}"
+    if total.rebound_kwh is not None:
+        return [f"{compared} (the rebound)."]
+    return [f"{compared}."] * bool(used) + ["The rebound is unknown: no reading counts in the hours after."]
+
+
 def _events(accounts: Accounts) -> Section:
     totals = accounts.event_totals
     margin_kwh = np.nan_to_num([event.margin_kwh for event in accounts.events]).tolist()
     whiskers = {"type": "data", "array": margin_kwh, "color": charts.INK, "thickness": 1, "width": 2}
-    bars = charts.bars(totals["event_id"], totals["reduction_kwh"], "Reduction", charts.color(0), error_y=whiskers)
+    up = totals["direction"] == "up"
+    colors = [charts.color(asked_for_more) for asked_for_more in up]
+    bars = charts.bars(totals["event_id"], totals["reduction_kwh"], "Reduction", colors, error_y=whiskers)
     figure = charts.figure([bars], "Event", "kWh", legend=False, xaxis={"type": "category"})
     caption = f"Whiskers are {percent(LEVEL)} bounds. Below zero, more was used than the baseline."
+    caption += " Orange events asked for that." * up.any()
     return Section("Events", [Chart("Reduction by event", figure, caption)])
 
 
@@ -89,8 +117,8 @@ def _event_table(accounts: Accounts) -> Section:
     header = ["Event", "When", "Meters", "Baseline", "Reduction", f"{percent(LEVEL)} bounds", "Rebound", "Mean kW"]
     rows = [
         [
-            brief(row["event_id"]) + " (up)" * (row["direction"] == "up"),
-            f"{day(row['start'])}, {row['start']:%H:%M} to {row['end']:%H:%M}",
+            _event_name(row["event_id"], row["direction"]),
+            f"{day(row['start'])}, {row['start']:%H:%M} to {end_time(row['start'], row['end'])}",
             f"{row['meters_counted']:,} of {row['meters_called']:,}",
             _figure(row["baseline_kwh"]),
             _figure(row["reduction_kwh"]),
@@ -107,7 +135,7 @@ def _event_table(accounts: Accounts) -> Section:
 def _profiles(accounts: Accounts) -> Section:
     shown = accounts.events[-_MOST_EVENT_CHARTS:]
     which = "each event" if len(shown) == len(accounts.events) else f"the latest {len(shown)} events"
-    text = f"The counted meters' load around {which}, which is shaded."
+    text = f"The counted meters' load around {which}. The shading marks the event."
     return Section("Load and baseline", [text, ChartGrid([_profile(event) for event in shown])])
 
 
@@ -115,14 +143,14 @@ def _profile(settled: SettledEvent) -> Chart:
     event, grid, during = settled.window.event, settled.window.shown, settled.window.during
     both_kw = np.array([settled.tally.baseline_kwh, settled.tally.kwh]) / grid.hours
     unit, unit_kw = charts.power_unit(both_kw.max())
-    baseline, metered = np.where(both_kw.any(0), both_kw / unit_kw, np.nan)
+    baseline, metered = np.where(settled.tally.meters > 0, both_kw / unit_kw, np.nan)
     traces = [
         steps(grid, baseline, "Baseline", charts.INK, dashed=True),
         steps(grid, metered, "Metered", charts.color(0)),
     ]
     shade = shading(grid.time_at(during.start), grid.time_at(during.stop))
     figure = charts.figure(traces, "", unit, shapes=[shade], xaxis={"tickformat": "%H:%M"})
-    return Chart(f"{brief(event.event_id)}: {day(event.start)}", figure, height_px=220)
+    return Chart(f"{_event_name(event.event_id, event.direction)}: {day(event.start)}", figure, height_px=220)
 
 
 def steps(grid: TimeGrid, values: Floats, name: str, color: str, *, dashed: bool = False) -> charts.Trace:
@@ -130,6 +158,11 @@ def steps(grid: TimeGrid, values: Floats, name: str, color: str, *, dashed: bool
     edges = grid.window(0, grid.length + 1).timestamps
     trace = charts.line(edges, np.append(values, values[-1]), name, color, dashed=dashed)
     return trace | {"line": trace["line"] | {"shape": "hv"}}
+
+
+def end_time(start: datetime, end: datetime) -> str:
+    """The clock time, and the day too where the event lasts too long for that to be plain."""
+    return f"{end:%H:%M}" if end - start < timedelta(days=1) else moment(end)
 
 
 def shading(start: datetime, end: datetime) -> dict[str, Any]:
@@ -189,13 +222,14 @@ def _bounds(row: dict[str, Any], name: str) -> str:
     return "unknown" if low_kwh is None else f"{_figure(low_kwh)} to {_figure(high_kwh)}"
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.{1 if abs(value) >= 1 else 2}f}"
 
 
-def _mean_kw(accounts: Accounts) -> float:
-    intervals = sum(each.window.event.stop - each.window.event.first for each in accounts.events)
-    return accounts.portfolio.delivered_kwh / (intervals * accounts.grid.hours)
+def _event_name(event_id: str, direction: str) -> str:
+    return brief(event_id) + " (up)" * (direction == "up")
 
 
 def _more_or_less(energy_kwh: float) -> str:

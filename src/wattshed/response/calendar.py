@@ -33,13 +33,18 @@ class Event:
 
     @classmethod
     def on(cls, grid: TimeGrid, event_id: str, start: datetime, end: datetime, direction: str = "down") -> "Event":
-        first, stop = math.floor(grid.position(start)), math.ceil(grid.position(end))
-        if (hours := (end.timestamp() - start.timestamp()) / 3600) > LONGEST_EVENT_HOURS:
+        event = cls(event_id, start, end, direction, math.floor(grid.position(start)), math.ceil(grid.position(end)))
+        if event.hours > LONGEST_EVENT_HOURS:
             raise InputError(
-                f"Event {event_id} lasts {hours:,.0f} hours, and the longest allowed is {LONGEST_EVENT_HOURS}. "
+                f"Event {event_id} lasts {event.hours:,.0f} hours, and the longest allowed is {LONGEST_EVENT_HOURS}. "
                 "Check its start and end, or split it."
             )
-        return cls(event_id, start, end, direction, first, stop)
+        return event
+
+    @property
+    def hours(self) -> float:
+        """How long it lasts, which may be less than its intervals do."""
+        return (self.end.timestamp() - self.start.timestamp()) / 3600
 
     @property
     def sign(self) -> int:
@@ -69,6 +74,15 @@ class Calendar:
     def covered(self) -> tuple[Event, ...]:
         """The events that the readings reach."""
         return tuple(event for event in self.events if event.stop > 0 and event.first < self.grid.length)
+
+    @cached_property
+    def in_event(self) -> Bools:
+        """Per interval, whether an event was under way. One more, at `OUTSIDE`, is true."""
+        in_event = np.zeros(self.grid.length + 1, bool)
+        for event in self.covered:
+            in_event[max(event.first, 0) : event.stop] = True
+        in_event[OUTSIDE] = True
+        return in_event
 
     @cached_property
     def disturbed(self) -> Bools:

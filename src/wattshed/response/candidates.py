@@ -96,11 +96,11 @@ def _past_responses(
     for number, (baseline, occasion) in enumerate(past):
         members = called(meters, baseline.window.event)
         measured, during = measure(baseline, evidence, members), baseline.window.during
-        hours = occasion.span.length * occasion.span.hours
+        hours = baseline.window.event.hours
         error_kw = measured.standard_error_kwh / hours
         whole = measured.counted[during].all(0) & ~np.isnan(error_kw)
         places = np.flatnonzero(members)[whole]
-        reduction_kw = measured.reduction_kwh[during][:, whole] / occasion.span.hours
+        reduction_kw = measured.reduction_kwh[during][:, whole] / (hours / occasion.span.length)
         drivers = habits.exposure(occasion)[0].drivers()[:, np.flatnonzero(sound)[places]]
         record.seen[number, places] = True
         record.reduction_kw[number, places] = reduction_kw.mean(0)

@@ -45,20 +45,22 @@ class Credit:
 
 
 class Ledger:
-    """Figures by event and meter. Where nothing counts, the reduction is zero and so is its margin."""
+    """Figures by event and meter. Where nothing counts, the reduction and its margin are zero, and the rebound NaN."""
 
     def __init__(self, events: Sequence[Event], meters: pl.DataFrame) -> None:
         self.events, self.meter_ids = events, meters["meter_id"]
         self.called = np.array([called(meters, event) for event in events])
         self.status = np.full(self.called.shape, NOT_READ, np.uint8)
-        self.reduction_kwh, self.margin_kwh, self.rebound_kwh = np.zeros((3, *self.called.shape))
+        self.reduction_kwh, self.margin_kwh = np.zeros((2, *self.called.shape))
+        self.rebound_kwh = np.full(self.called.shape, np.nan)
 
     def enter(self, number: int, measured: Measured) -> None:
         place, during = (number, self.called[number]), measured.window.during
         counted = measured.counted[during]
         self.reduction_kwh[place] = measured.reduction_kwh[during].sum(0)
         self.margin_kwh[place] = np.where(counted.any(0), margin(measured.standard_error_kwh, measured.trials), 0)
-        self.rebound_kwh[place] = np.where(counted.any(0), -measured.reduction_kwh[during.stop :].sum(0), 0)
+        seen_after = counted.any(0) & measured.counted[during.stop :].any(0)
+        self.rebound_kwh[place] = np.where(seen_after, -measured.reduction_kwh[during.stop :].sum(0), np.nan)
         self.status[place] = np.select(
             [
                 counted.all(0) & ~measured.short_history,
@@ -93,7 +95,8 @@ class Ledger:
 
     def _meter_totals(self) -> pl.DataFrame:
         sign = np.array([[event.sign] for event in self.events])
-        figures = (sign * self.reduction_kwh).sum(0), margin_of_sum(self.margin_kwh), self.rebound_kwh.sum(0)
+        rebound_kwh = np.where(np.isnan(self.rebound_kwh).all(0), np.nan, np.nansum(self.rebound_kwh, 0))
+        figures = (sign * self.reduction_kwh).sum(0), margin_of_sum(self.margin_kwh), rebound_kwh
         events = (self.status <= PARTLY_READ).sum(0)
         totals = pl.DataFrame({"meter_id": self.meter_ids, "events": events, **_with_bounds(_TOTALLED, *figures)})
         return totals.filter(self.called.sum(0) > 0)

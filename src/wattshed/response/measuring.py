@@ -104,6 +104,8 @@ class Tally:
 
     counted: int
     """The meters with at least one interval of the event that counts."""
+    meters: Ints
+    """For each shown interval, how many of those meters are in `kwh` and `baseline_kwh`."""
     kwh: Floats
     baseline_kwh: Floats
     trial_meters: Ints
@@ -116,12 +118,13 @@ class Tally:
         counts = measured.counted[measured.window.during]
         tried = ~np.isnan(measured.false_reduction_kwh) & counts.any(0)
         in_trial = tried[:, None] & counts
-        own = [(measured.kwh, measured.counted), (measured.baseline_kwh, measured.counted)]
+        shown = measured.counted & counts.any(0)
+        own = [(measured.kwh, shown), (measured.baseline_kwh, shown)]
         kwh, baseline_kwh, trial_kwh, error_kwh = (
             np.where(kept, values, 0).sum(-1, dtype=np.float64)
             for values, kept in [*own, (measured.trial_kwh, in_trial), (measured.trial_error_kwh, in_trial)]
         )
-        return cls(int(counts.any(0).sum()), kwh, baseline_kwh, tried.sum(1), trial_kwh, error_kwh)
+        return cls(int(counts.any(0).sum()), shown.sum(1), kwh, baseline_kwh, tried.sum(1), trial_kwh, error_kwh)
 
     def __add__(self, other: "Tally") -> "Tally":
         names = [field.name for field in fields(self)]

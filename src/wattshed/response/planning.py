@@ -30,7 +30,7 @@ from wattshed.response.offers import (
     of_meters,
 )
 from wattshed.response.outlook import Outlook
-from wattshed.response.participants import Calls
+from wattshed.response.participants import Calls, called
 
 MOST_PAST_EVENTS = 16
 STALE_DAYS = 14
@@ -109,7 +109,7 @@ def select_meters(fleet: Fleet, calendar: Calendar, request: Request) -> Selecti
         }
     )[ranking.order]
     outlook = Outlook.of(knapsack, ranking, load_kw, span)
-    reserve, notes = int(eligible.sum()) - len(meters), _notes(inquiry, request, lessons)
+    reserve, notes = int(eligible.sum()) - len(meters), _notes(inquiry, request, lessons, bool(seen[meters].all()))
     return Selection(request, span, ranked, reserve, outlook, left_out, _replay(inquiry, lessons), notes)
 
 
@@ -126,7 +126,8 @@ def _inquire(fleet: Fleet, calendar: Calendar, request: Request) -> tuple[Inquir
             "events. Add readings from the weeks before it."
         )
     past = [other for other in known.covered if other.direction == "down" and other.stop <= event.first]
-    past = past[-MOST_PAST_EVENTS:]
+    calls = Calls.of(request.participants if past else None, fleet.meter_ids, calendar.events)
+    past = [other for other in past if called(calls.per_meter, other).any()][-MOST_PAST_EVENTS:]
     needed_bytes = len(fleet.meter_ids) * (_BYTES_PER_INTERVAL * planned.span.length + _BYTES_PER_EVENT * len(past))
     if needed_bytes > _SHARE_OF_MEMORY * fleet.budget.total_bytes:
         raise InputError(
@@ -135,7 +136,6 @@ def _inquire(fleet: Fleet, calendar: Calendar, request: Request) -> tuple[Inquir
         )
     if not past:
         return Inquiry(known, history_c, planned, []), None
-    calls = Calls.of(request.participants, fleet.meter_ids, calendar.events)
     baselines = prepare_baselines(REGRESSION, fleet, known, calls, past).values()
     measured = [(baseline, Occasion.of(known, baseline.window.event, history_c)) for baseline in baselines]
     return Inquiry(known, history_c, planned, measured), calls.per_meter
@@ -197,7 +197,7 @@ def _replay(inquiry: Inquiry, lessons: Lessons | None) -> pl.DataFrame:
     return table.filter(lessons.measured)
 
 
-def _notes(inquiry: Inquiry, request: Request, lessons: Lessons | None) -> list[str]:
+def _notes(inquiry: Inquiry, request: Request, lessons: Lessons | None, all_seen: bool) -> list[str]:
     calendar, planned = inquiry.calendar, inquiry.planned
     days_ahead = (request.event.first - calendar.grid.length) // calendar.grid.slots_per_day
     new_time = not any(np.isin(planned.span.slot, occasion.span.slot).any() for _, occasion in inquiry.past)
@@ -216,5 +216,8 @@ def _notes(inquiry: Inquiry, request: Request, lessons: Lessons | None) -> list[
         "Too few days of the event's kind, working or not, were read, so all days stand in.": not planned.like_days,
         "The event lies within the readings. Only those before it were used.": calendar.hidden_from,
         f"The readings end {days_ahead} days before the event, and habits may have changed.": days_ahead > STALE_DAYS,
+        "Past events speak for every meter considered, so --share, --opt-out and --flexible were not used.": (
+            all_seen and (request.assumptions or request.flexible is not None)
+        ),
     }
     return [note for note, applies in notes.items() if applies]

@@ -12,7 +12,7 @@ from wattshed.core.arrays import Bools, Floats, Ints
 from wattshed.core.jit import kernel
 from wattshed.readings.cleaning import clean
 from wattshed.readings.shard import Shard
-from wattshed.response.calendar import OUTSIDE, Calendar, Event
+from wattshed.response.calendar import Calendar, Event
 from wattshed.response.day_weights import fit_covariance
 from wattshed.response.windows import Window, make_window, nearest_undisturbed_days
 
@@ -67,9 +67,7 @@ def fit_regression(calendar: Calendar, event: Event, load_kwh: Floats) -> Regres
     like = window.like[1:]
     if like.sum() < FEWEST_LIKE_DAYS:
         return None
-    usable = ~calendar.disturbed[window.intervals]
-    usable[0, len(anchors) :] = True
-    window = replace(window, intervals=np.where(usable, window.intervals, OUTSIDE))
+    window = window.without(calendar.disturbed)
 
     window_kwh = np.append(load_kwh, np.nan)[window.intervals]
     trials = window.most_similar(np.full(len(window.days), like.sum() > FEWEST_LIKE_DAYS))

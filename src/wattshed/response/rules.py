@@ -74,7 +74,8 @@ def prepare_rule(rule: Rule, calendar: Calendar, event: Event) -> RuleBaseline |
     anchors = first - calendar.steps(ADJUSTMENT_STARTS_HOURS) + np.arange(calendar.steps(rule.adjustment_hours))
     near = (days >= day - rule.within_days - _TRIALS_WITHIN_DAYS) & (days <= day + _TRIALS_WITHIN_DAYS)
     like = calendar.rest_days(days, span) == calendar.rest_days(day, span)
-    window = make_window(calendar, event, days[near & like], anchors)
+    # Hours that run over midnight can reach from a quiet day into an event.
+    window = make_window(calendar, event, days[near & like], anchors).without(calendar.in_event)
     history = np.array([len(_earlier_rows(rule, window, row)) for row in range(len(window.days))])
     if not history[0]:
         return None

@@ -43,11 +43,20 @@ class SettledEvent:
         days = baseline.window.days[baseline.trials[kept]]
         return cls(baseline.window, called, tally, days, load_kwh, error_kwh, float(margin_kwh))
 
+    @property
+    def hours(self) -> float:
+        """The event's length, less any part in which no meter counts."""
+        return self.window.event.hours * float(np.mean(self.tally.meters[self.window.during] > 0))
+
+    def excess_kwh(self, intervals: slice) -> float:
+        """The use above the baseline in some of the shown intervals; NaN if no meter counts in any."""
+        more_kwh = (self.tally.kwh - self.tally.baseline_kwh)[intervals].sum()
+        return float(more_kwh) if self.tally.meters[intervals].any() else np.nan
+
     def row(self) -> dict[str, object]:
         """Its row of `event_totals`."""
         event, during = self.window.event, self.window.during
-        less_kwh = self.tally.baseline_kwh - self.tally.kwh
-        reduction_kwh = less_kwh[during].sum()
+        reduction_kwh = 0 - self.excess_kwh(during)
         rrmse, bias = trial_errors([self])
         return {
             "event_id": event.event_id,
@@ -61,9 +70,9 @@ class SettledEvent:
             "reduction_kwh": reduction_kwh,
             "reduction_kwh_low": reduction_kwh - self.margin_kwh,
             "reduction_kwh_high": reduction_kwh + self.margin_kwh,
-            "reduction_kw": reduction_kwh / (len(less_kwh[during]) * self.window.shown.hours),
-            "preheat_kwh": 0 - less_kwh[: during.start].sum(),
-            "rebound_kwh": 0 - less_kwh[during.stop :].sum(),
+            "reduction_kw": reduction_kwh / self.hours,
+            "preheat_kwh": self.excess_kwh(slice(during.start)),
+            "rebound_kwh": self.excess_kwh(slice(during.stop, None)),
             "trial_days": len(self.trial_days),
             "trial_rrmse": rrmse,
             "trial_bias": bias,
@@ -79,8 +88,8 @@ class Portfolio:
     delivered_kwh_low: float | None
     delivered_kwh_high: float | None
     baseline_kwh: float
-    preheat_kwh: float
-    rebound_kwh: float
+    preheat_kwh: float | None
+    rebound_kwh: float | None
     trial_days: int
     trial_rrmse: float | None
     trial_bias: float | None
@@ -124,7 +133,8 @@ class Accounts:
         margins_kwh = np.array([event.margin_kwh for event in self.events])
         margin_kwh = float(margin_of_sum(margins_kwh, max(LEAST_CORRELATION, bias_share)))
         low_kwh, high_kwh = _known(delivered_kwh - margin_kwh), _known(delivered_kwh + margin_kwh)
-        sums_kwh = totals.select("baseline_kwh", "preheat_kwh", "rebound_kwh").sum().row(0, named=True)
+        summed = pl.col("baseline_kwh", "preheat_kwh", "rebound_kwh")
+        sums_kwh = totals.select(pl.when(summed.count() > 0).then(summed.sum())).row(0, named=True)
         rrmse, bias = map(_known, trial_errors(self.events))
         days = self.trials["date"].n_unique()
         return Portfolio(

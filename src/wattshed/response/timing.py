@@ -32,6 +32,8 @@ def parse_hours(text: str) -> Hours:
 
 def event_at(grid: TimeGrid, start: str | datetime, duration: timedelta) -> Event:
     """A `start` without a zone is on the meters' clock."""
+    if re.fullmatch(r"[\d-]{8,10}", str(start).strip()):
+        raise InputError(f"--start {start} has no time of day. Write it as '2025-03-24 17:00'.")
     try:
         given = start if isinstance(start, datetime) else datetime.fromisoformat(str(start).strip())
         local = given.replace(tzinfo=given.tzinfo or ZoneInfo(grid.tz)).astimezone(UTC).astimezone(ZoneInfo(grid.tz))

@@ -1,6 +1,6 @@
 """An event's hours, side by side with the same hours of the days that it is compared with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -44,6 +44,12 @@ class Window:
     @property
     def event_columns(self) -> slice:
         return slice(self.anchors + self.during.start, self.anchors + self.during.stop)
+
+    def without(self, unfit: Bools) -> "Window":
+        """The same, but with nothing for a baseline to draw on in the intervals that are `unfit`."""
+        dropped = unfit[self.intervals]
+        dropped[0, self.anchors :] = False
+        return replace(self, intervals=np.where(dropped, OUTSIDE, self.intervals))
 
     def most_similar(self, allowed: Bools) -> Ints:
         """The rows of the like days nearest to the event's in date and temperature, oldest first."""
