@@ -5,20 +5,18 @@ from functools import cached_property
 from typing import Unpack
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from wattshed.appliances.flexible import table
 from wattshed.appliances.flexible.examination import Examination, examine_fleet
 from wattshed.core.output import OutputFolder
-from wattshed.forecasting.groups import group_meters
-from wattshed.forecasting.settings import SET_ASIDE
+from wattshed.jobs.labelling import label_meters
 from wattshed.jobs.result import Result
-from wattshed.readings.fleet import Fleet, open_fleet
+from wattshed.readings.fleet import open_fleet
 from wattshed.readings.options import FleetOptions, Sources
 from wattshed.readings.side_tables import read_labels, read_weather
 from wattshed.report.flexible import flexible_findings, flexible_page
 from wattshed.report.page import Page
-from wattshed.segments import SegmentSettings, fit_segments
+from wattshed.segments import SegmentSettings
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +26,7 @@ class FlexibleLoad(Result):
     @cached_property
     def flexible(self) -> pl.DataFrame:
         """Each meter's flexible kW by `day_type` and `hour`. `save` streams this instead of building it."""
-        return pl.concat(self.examination.days.frames())
+        return self.examination.flexible.collect()
 
     @property
     def meters(self) -> pl.DataFrame:
@@ -47,7 +45,7 @@ class FlexibleLoad(Result):
         return "\n".join(flexible_findings(self.examination))
 
     def write(self, folder: OutputFolder) -> None:
-        folder.table(table.NAME, register_io_source(lambda *_: self.examination.days.frames(), schema=table.SCHEMA))
+        folder.table(table.NAME, self.examination.flexible.stream())
         folder.table("meters", self.meters)
         folder.table("peaks", self.peaks)
         folder.text("report.html", self.report().html())
@@ -69,19 +67,8 @@ def find_flexible(
     labels = None if segments is None else read_labels(segments)
     with open_fleet(sources, options) as fleet:
         outdoors = None if weather is None else read_weather(weather, fleet.grid.tz)
-        assigned, titles = _fitted_labels(fleet, settings) if labels is None else (labels.table, {})
-        grouping = group_meters(fleet, assigned)
-        names = {label: titles.get(label) or _title(label) for label in grouping.names}
-        examination = examine_fleet(fleet, outdoors.table if outdoors else None, grouping.members, names)
+        labelling = label_meters(fleet, labels.table if labels else None, settings)
+        titles = labelling.titles("{label} · {name}")
+        examination = examine_fleet(fleet, outdoors.table if outdoors else None, labelling.grouping.members, titles)
         side_inputs = tuple(path for side in (labels, outdoors) if side for path in side.inputs)
         return FlexibleLoad(examination, inputs=fleet.inputs + side_inputs)
-
-
-def _fitted_labels(fleet: Fleet, settings: SegmentSettings) -> tuple[pl.DataFrame, dict[str, str]]:
-    model = fit_segments(fleet, settings).model
-    titles = {str(segment): f"{segment} · {name}" for segment, name in enumerate(model.names)}
-    return model.labels.select("meter_id", pl.col("segment").cast(pl.String)), titles
-
-
-def _title(label: str) -> str:
-    return "no segment" if label == SET_ASIDE else f"segment {label}" if label.isdecimal() else label

@@ -9,15 +9,16 @@ import polars as pl
 from wattshed.appliances.flexible.clock import HOURS, has_solar, mean_known
 from wattshed.appliances.flexible.peaks import SegmentLoads
 from wattshed.appliances.flexible.split import LOADS, split_loads
-from wattshed.appliances.flexible.table import TypicalDays, typical_days
+from wattshed.appliances.flexible.table import SCHEMA, flexible_rows, typical_days
 from wattshed.appliances.flexible.thermal import felt_c
-from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.arrays import Floats, Ints
 from wattshed.core.errors import InputError
 from wattshed.readings.cleaning import READ, CleanShard, clean
 from wattshed.readings.fleet import Fleet
 from wattshed.readings.grid import TimeGrid
 from wattshed.readings.quality import findings
 from wattshed.readings.shard import Shard
+from wattshed.readings.spool import Spool, pack
 
 FINEST_MINUTES = 15
 FEWEST_DAYS = 5
@@ -34,16 +35,15 @@ _SHARE_FOR_SEGMENTS = 0.1
 class Examination:
     name: str
     meters: pl.DataFrame
-    days: TypicalDays
+    flexible: Spool
     loads: SegmentLoads
 
 
 @dataclass(frozen=True)
 class _Batch:
     meters: pl.DataFrame
-    found: Bools
-    """Among the meters that were not set aside."""
-    days: Floats
+    packed_rows: bytes
+    """Of the `flexible` table."""
     groups: Ints
     sums_kw: Floats
     """(groups, loads and then the total, intervals)."""
@@ -62,17 +62,17 @@ def examine_fleet(
             f"{np.ceil(needed_bytes / 1e9):.0f}GB. Give that, or fewer segments."
         )
     labelled = groups.with_columns(segment=pl.Series(list(names)).gather(groups["group"]))
-    sums_kw, days, meters = np.zeros(shape), TypicalDays(), []
+    sums_kw, flexible, meters = np.zeros(shape), Spool(SCHEMA), []
     for batches in fleet.map(partial(_examine_shard, felt), "Finding flexible load", labelled):
         for batch in batches:
             meters.append(batch.meters)
-            days.add(batch.meters["meter_id"].filter(batch.meters["reason"].is_null()), batch.found, batch.days)
+            flexible.add(batch.packed_rows)
             sums_kw[batch.groups] += batch.sums_kw
     table = pl.concat(meters).sort("meter_id")
     if not table["reason"].null_count():
         reasons = ", ".join(f"{count:,} {why}" for why, count in table["reason"].value_counts().sort("reason").rows())
         raise InputError(f"{fleet.name}: no meter can be examined ({reasons}). Give a week or more of readings.")
-    return Examination(fleet.name, table, days, SegmentLoads(grid, names, sums_kw[:, :-1], sums_kw[:, -1], felt))
+    return Examination(fleet.name, table, flexible, SegmentLoads(grid, names, sums_kw[:, :-1], sums_kw[:, -1], felt))
 
 
 def _working_grid(grid: TimeGrid) -> TimeGrid:
@@ -159,4 +159,5 @@ def _examine_batch(
     sums_kw = np.empty((len(groups), len(LOADS) + 1, grid.length), np.float32)
     for row, sums in enumerate(sums_kw):
         sums[:-1], sums[-1] = np.nansum(parts_kw[:, group[found] == row], 1), np.nansum(total_kw[group == row], 0)
-    return _Batch(table, found[usable], typical_days(parts_kw, grid), groups, sums_kw)
+    rows = flexible_rows(table["meter_id"].filter(usable), found[usable], typical_days(parts_kw, grid))
+    return _Batch(table, pack(rows), groups, sums_kw)

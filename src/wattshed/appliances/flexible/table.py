@@ -1,8 +1,6 @@
 """The `flexible` table: each meter's flexible kW by day type and hour, as it is written and as a plan reads it."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from weakref import finalize
 
 import numpy as np
 import polars as pl
@@ -14,7 +12,6 @@ from wattshed.core.errors import InputError
 from wattshed.core.tables import unescape_formulas
 from wattshed.readings.grid import TimeGrid
 from wattshed.readings.options import Sources
-from wattshed.readings.scratch import Scratch, Stored
 from wattshed.readings.side_tables import SideTable
 
 NAME = "flexible"
@@ -23,7 +20,6 @@ SCHEMA = pl.Schema(
     {"meter_id": pl.String(), "day_type": pl.String(), "hour": pl.Int32(), **dict.fromkeys(KW_COLUMNS, pl.Float64())}
 )
 _SHAPE = (len(DAY_TYPES), HOURS, len(KW_COLUMNS))
-_MEMORY_BYTES = 50 * 10**6
 
 
 def typical_days(parts_kw: Floats, grid: TimeGrid) -> Floats:
@@ -39,26 +35,14 @@ def typical_days(parts_kw: Floats, grid: TimeGrid) -> Floats:
     return days
 
 
-class TypicalDays:
-    """Every meter's `typical_days`, kept on disk beyond a few thousand meters."""
-
-    def __init__(self) -> None:
-        self._scratch = Scratch(_MEMORY_BYTES)
-        self._blocks: list[tuple[pl.Series, Bools, Stored]] = []
-        finalize(self, self._scratch.close)
-
-    def add(self, meter_ids: pl.Series, found: Bools, days: Floats) -> None:
-        """`days` has a row for each meter in which something was `found`; the others' are zero."""
-        self._blocks.append((meter_ids, found, self._scratch.put(days.ravel())))
-
-    def frames(self) -> Iterator[pl.DataFrame]:
-        for meter_ids, found, stored in self._blocks:
-            days = np.zeros((len(found), *_SHAPE))
-            days[found] = stored[:].reshape(-1, *_SHAPE)
-            meter, day_type, hour = np.indices(days.shape[:-1]).reshape(3, -1)
-            columns = [meter_ids.gather(meter), pl.Series(DAY_TYPES).gather(day_type), hour]
-            columns += list(days.round(3).reshape(-1, len(KW_COLUMNS)).T)
-            yield pl.DataFrame(dict(zip(SCHEMA, columns, strict=True)), SCHEMA, nan_to_null=True)
+def flexible_rows(meter_ids: pl.Series, found: Bools, found_days: Floats) -> pl.DataFrame:
+    """`found_days` holds the `typical_days` of each meter in which something was `found`; the others' are zero."""
+    days = np.zeros((len(found), *_SHAPE))
+    days[found] = found_days
+    meter, day_type, hour = np.indices(days.shape[:-1]).reshape(3, -1)
+    columns = [meter_ids.gather(meter), pl.Series(DAY_TYPES).gather(day_type), hour]
+    columns += list(days.round(3).reshape(-1, len(KW_COLUMNS)).T)
+    return pl.DataFrame(dict(zip(SCHEMA, columns, strict=True)), SCHEMA, nan_to_null=True)
 
 
 def read_flexible(source: Sources, grid: TimeGrid) -> SideTable:
