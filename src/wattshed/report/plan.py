@@ -5,7 +5,7 @@ import polars as pl
 from wattshed.forecasting.prediction import GroupForecast
 from wattshed.report import charts
 from wattshed.report.page import Block, Chart, Page, Section, Table
-from wattshed.report.settle import end_time, shading, steps
+from wattshed.report.settle import shading, steps
 from wattshed.report.wording import brief, count, day, listing, moment, percent, power
 from wattshed.response.bounds import LEVEL
 from wattshed.response.calendar import Event
@@ -61,7 +61,7 @@ def plan_page(selection: Selection, mix: pl.DataFrame, forecast: GroupForecast |
         (f"{outlook.meters:,}", "meter to call" if outlook.meters == 1 else "meters to call"),
         (power(outlook.expected_kw), "expected"),
         (power(outlook.firm_kw), _firm_name(selection).lower()),
-        (f"{event.start:%H:%M}", f"on {day(event.start)}, to {end_time(event.start, event.end)}"),
+        (f"{event.start:%H:%M}", f"{day(event.start)}, for {event.hours:.3g} h"),
     ]
     sections = [_curve(selection), _event(selection, forecast), _meters(selection, mix), _replay(selection)]
     findings = [*plan_findings(selection, mix, forecast), *selection.notes, *(forecast.notes if forecast else ())]
@@ -82,7 +82,7 @@ def _grounds(selection: Selection) -> str:
     learned = count(len(selection.replay), "past event")
     if not selection.scenario:
         spare = f" Not needed: {count(selection.reserve, 'meter')} with no such record." if selection.reserve else ""
-        return f"Each meter's response is estimated from {learned}.{spare}"
+        return f"Responses are estimated from {learned}.{spare}"
     assumptions = selection.request.assumptions or Assumptions()
     bases = dict(_tally(selection.chosen["basis"]))
     bases.pop(BASES[PAST_EVENTS], None)
@@ -101,7 +101,8 @@ def _grounds(selection: Selection) -> str:
 def _curve(selection: Selection) -> Section:
     outlook = selection.outlook
     curve, firm = outlook.curve, _firm_name(selection)
-    unit, unit_kw = charts.power_unit(curve["expected_kw"].to_numpy().max())
+    most_kw = curve["expected_kw"].to_numpy().max()
+    unit, unit_kw = charts.power_unit(most_kw)
     called = curve["meters"]
     traces = [
         charts.line(called, curve["expected_kw"] / unit_kw, "Expected", charts.color(5)),
@@ -111,7 +112,9 @@ def _curve(selection: Selection) -> Section:
     ]
     mark = charts.callout([outlook.meters], outlook.firm_kw / unit_kw, count(outlook.meters, "meter"))
     xaxis = {"dtick": 1} if called[-1] <= _MOST_WHOLE_TICKS else {}
-    mark |= {"ax": 40, "ay": 45}
+    # The label points inwards, or the chart's edge would cut it off.
+    right, high = 2 * outlook.meters > called[-1], 4 * outlook.firm_kw > most_kw
+    mark |= {"ax": -40 if right else 40, "ay": 45 if high else -45}
     figure = charts.figure(traces, "Meters called", unit, zoom=True, xaxis=xaxis, annotations=[mark])
     caption = "Expected is the mean over the event. The lower lines must hold in its weakest interval too."
     return Section("How many to call", [Chart("Reduction against meters called", figure, caption, 360)])

@@ -118,7 +118,7 @@ def _event_table(accounts: Accounts) -> Section:
     rows = [
         [
             _event_name(row["event_id"], row["direction"]),
-            f"{day(row['start'])}, {row['start']:%H:%M} to {end_time(row['start'], row['end'])}",
+            f"{day(row['start'])}, {row['start']:%H:%M} to {_end_time(row['start'], row['end'])}",
             f"{row['meters_counted']:,} of {row['meters_called']:,}",
             _figure(row["baseline_kwh"]),
             _figure(row["reduction_kwh"]),
@@ -160,7 +160,7 @@ def steps(grid: TimeGrid, values: Floats, name: str, color: str, *, dashed: bool
     return trace | {"line": trace["line"] | {"shape": "hv"}}
 
 
-def end_time(start: datetime, end: datetime) -> str:
+def _end_time(start: datetime, end: datetime) -> str:
     """The clock time, and the day too where the event lasts too long for that to be plain."""
     return f"{end:%H:%M}" if end - start < timedelta(days=1) else moment(end)
 
