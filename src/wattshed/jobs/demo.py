@@ -21,7 +21,7 @@ from wattshed.jobs.segment import assign, segment, update
 from wattshed.jobs.settle import settle
 from wattshed.jobs.simulate import SimulatedFleet, SimulatedHome, simulate
 
-TARGET_KW = 20.0
+TARGET_KW = 15.0
 HOME_DAYS, LEARNING_DAYS = 14, 10
 _OTHER_JOBS = {
     "check": "how the readings were understood, and their faults",
@@ -72,7 +72,7 @@ def _fleet_jobs(fleet: SimulatedFleet, analysis: Analysis, seed: int) -> Iterato
     yield "check", check(readings, tz=tz)
     yield "assign", assign(readings.filter(last_week), earlier)
     yield "update", update(readings.filter(last_week), earlier)
-    yield "backtest", backtest(readings, labels, origins=7, weather=weather, events=events, tz=tz)
+    yield "backtest", backtest(readings, labels, origins=7, weather=weather, tz=tz)
     yield "flexible", find_flexible(readings, weather=weather, segments=labels, seed=seed, tz=tz)
     yield "plan", plan(readings, TARGET_KW, events=events, participants=called, segments=labels, weather=weather, tz=tz)
     yield "settle", settle(readings, events, participants=called, weather=weather, tz=tz)
