@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+import numpy as np
 import polars as pl
 
 from wattshed.core.errors import InputError
@@ -23,6 +24,7 @@ from wattshed.readings.files.tables import Table, as_written
 from wattshed.readings.files.unnamed import meter_id_from
 from wattshed.readings.files.zones import zone_in_header, zone_with
 from wattshed.readings.options import ReadOptions, Sources
+from wattshed.readings.registers import looks_cumulative
 
 # A lone series of power this fine is a home monitor's, not a utility's.
 _LONGEST_HOME_STEP_S = 300
@@ -119,15 +121,24 @@ def _entities(parts: Sequence[HomePart]) -> list[pl.LazyFrame]:
     series, others = [], []
     for (entity,), changes in rows.group_by("entity", maintain_order=True):
         unit = words.unit_in(entity) or words.WATT
-        if not unit.power or words.OTHER_SENSOR.search(words.plain(entity)) or not changes["value"].count():
+        if not unit.power or words.OTHER_SENSOR.search(words.plain(entity)) or _is_idle_or_counter(changes):
             others.append(entity)
             continue
         scale = 1 if parts[0].circuits.layout.unit else 1000 / unit.per_kilo
         changes = changes.unique("timestamp", keep="last", maintain_order=True)
         series.append(changes.lazy().select("timestamp", (pl.col("value") * scale).alias(entity)))
+    if not series:
+        name = parts[0].circuits.table.name
+        raise InputError(f"{name} holds no power, only {listed(others, 6)}. Export the history of a sensor in W or kW.")
     if others:
         log.info("Left out %s, as not power.", listed(others, 6))
     return series
+
+
+def _is_idle_or_counter(changes: pl.DataFrame) -> bool:
+    """A history gives no units, and some counters of energy are called power."""
+    at_s, values = changes.drop_nulls("value").select(pl.col("timestamp").dt.epoch("s"), "value")
+    return values.is_empty() or looks_cumulative(np.zeros(len(values), int), at_s.to_numpy(), values.to_numpy(), False)
 
 
 def _names_with_readings(series: Sequence[pl.LazyFrame], parts: Sequence[HomePart]) -> list[str]:

@@ -131,7 +131,7 @@ def _weather(table: Table, tz: str) -> Iterator[pl.DataFrame]:
     celsius = {"c": value, "f": (value - 32) / 1.8, "k": value - 273.15}[scale[1] if scale else "c"]
     timing, decimal = find_timing([table], sample, Layout(tz=tz)), find_decimal(table, sample, [name])
     for chunk, _ in _chunks(table):
-        cells = read_cells(chunk, timing, [name], decimal)
+        cells = read_cells(chunk, timing, [name], decimal, {})
         rows = cells.times.with_columns(temperature_c=cells.numbers.select(celsius).to_series())
         impossible = ~rows["temperature_c"].is_between(_COLDEST_C, _HOTTEST_C) & rows["timestamp"].is_not_null()
         if impossible.any():

@@ -1,7 +1,7 @@
 """The times and numbers in a chunk of a table, with every cell that is neither accounted for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from wattshed.core.errors import InputError
 from wattshed.core.tables import unescape_formulas
 from wattshed.readings.files import words
-from wattshed.readings.files.numbers import LARGEST, is_blank, parse_numbers
+from wattshed.readings.files.numbers import LARGEST, is_blank, parse_numbers, parse_quantities
 from wattshed.readings.files.tables import Chunk, Table, Wanted
 from wattshed.readings.files.timing import Timing
 
@@ -34,9 +34,11 @@ def wanted_types(
     }
 
 
-def read_cells(chunk: Chunk, timing: Timing, values: Sequence[str], decimal: str | None) -> Cells:
+def read_cells(
+    chunk: Chunk, timing: Timing, values: Sequence[str], decimal: str | None, units: Mapping[str, words.Unit | None]
+) -> Cells:
     times = timing.read(chunk)
-    numbers = pl.DataFrame([parse_numbers(chunk.frame[name], decimal) for name in values])
+    numbers = pl.DataFrame([_readings(chunk.frame[name], decimal, units.get(name)) for name in values])
     if times["timestamp"].has_nulls():
         _check_undated(chunk, timing, times["timestamp"].is_null() & any_present(numbers))
     for name in values:
@@ -57,6 +59,14 @@ def read_cells(chunk: Chunk, timing: Timing, values: Sequence[str], decimal: str
             row = (parsed.fill_nan(None).abs() > LARGEST).arg_true()[0]
             raise InputError(f"{chunk.where(row)}: {parsed[row]} cannot be a reading. Correct it, or leave it blank.")
     return Cells(times, numbers)
+
+
+def _readings(cells: pl.Series, decimal: str | None, unit: words.Unit | None) -> pl.Series:
+    numbers = parse_numbers(cells, decimal)
+    if unit and numbers.null_count() > cells.null_count():
+        unread = (numbers.is_null() & cells.is_not_null()).arg_true()
+        return numbers.scatter(unread, parse_quantities(cells[unread], decimal, unit))
+    return numbers
 
 
 def any_present(numbers: pl.DataFrame) -> pl.Series:

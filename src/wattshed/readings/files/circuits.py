@@ -18,7 +18,7 @@ from wattshed.readings.files.columns import find_decimal, holds_numbers, meter_c
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
-from wattshed.readings.files.numbers import is_blank, parse_numbers
+from wattshed.readings.files.numbers import is_blank, parse_numbers, unit_in_cells
 from wattshed.readings.files.tables import Chunk, Table, TypedTable, as_written
 from wattshed.readings.files.time_columns import find_timing
 from wattshed.readings.files.timing import Timing, in_utc
@@ -68,7 +68,7 @@ class Circuits:
                 f"{table.name}: no column holds power. It has {listed(table.names)}. Name one with --column mains=NAME."
             )
         stated = None if _is_own_table(names) else Facts.of(table).unit
-        units = {name: _unit_of(name, names) or stated for name in names}
+        units = {name: _unit_of(name, names) or unit_in_cells(table.sample[name]) or stated for name in names}
         units |= {name: layout.unit for name in names if layout.unit and units[name] != _KILOVAR}
         return cls(
             table, layout, timing, units, layout.decimal or find_decimal(table, table.sample, names), entity, meter
@@ -108,7 +108,7 @@ class Circuits:
                 # States such as "on" belong to entities that are not power.
                 states = parse_numbers(chunk.frame[names[0]], self.decimal)
                 chunk = replace(chunk, frame=chunk.frame.with_columns(states))
-            cells = read_cells(chunk, self.timing, names, self.decimal)
+            cells = read_cells(chunk, self.timing, names, self.decimal, self.units)
             rows = cells.times.select(pl.selectors.by_name("timestamp", "skipped", "fold_s", require_all=False))
             rows = rows.hstack(cells.numbers.fill_nan(None)).hstack(
                 [chunk.frame[name].cast(pl.String) for name in labels]
@@ -167,6 +167,8 @@ def _power_columns(numeric: Sequence[str]) -> list[str]:
     if "other" in numeric:
         return list(numeric)
     loads = list(filter(_may_be_load, numeric))
+    # Beside named columns, one without a name numbers the rows.
+    loads = list(filter(as_written, loads)) or loads
     units = {name: _unit_of(name, numeric) for name in loads}
     power = [name for name, unit in units.items() if (unit.power if unit else not _COUNTER.search(words.plain(name)))]
     evident = any(units[name] or name == "mains" or words.POWER.search(words.plain(name)) for name in power)
@@ -177,7 +179,7 @@ def _may_be_load(name: str) -> bool:
     named = words.plain(as_written(name))
     if words.REACTIVE.search(named):
         return not re.search(r"varh|energy", named)
-    bookkeeping = words.CALENDAR.fullmatch(named) or named in ("minutes", "estimated") or name.startswith("Unnamed: ")
+    bookkeeping = words.CALENDAR.fullmatch(named) or named in ("minutes", "estimated")
     return not (bookkeeping or words.is_not_load(name))
 
 

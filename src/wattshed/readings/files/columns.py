@@ -109,7 +109,7 @@ def _is_not_id(sample: pl.DataFrame, name: str, timing: Timing) -> bool:
 
 
 def _is_daily(timing: Timing, sample: pl.DataFrame) -> bool:
-    if timing.columns != [timing.time]:
+    if timing.date or timing.end or timing.offset:
         return False
     start, _ = replace(timing, dates=timing.dates or "day-first").clocks(sample[timing.columns].unique())
     return bool((start["clock_us"] % DAY_US == 0).all())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePath
+from urllib.parse import unquote
 
 from wattshed.readings.files import words
 from wattshed.readings.files.tables import Table
@@ -29,6 +30,8 @@ class Facts:
         stem = PurePath(table.name).name
         units = [value for key, value in pairs if words.UNIT_NAME.fullmatch(key)]
         kinds = [value for key, value in pairs if words.KIND_NAME.fullmatch(key) or words.CHANNEL_NAME.fullmatch(key)]
+        if table.format == "Excel":
+            kinds += re.findall(r"(?i)\binject[eé]e\b", stem)  # the sheet's title; "export" there means a download
         # A lone W in a title is as likely to be west, or a week.
         mentioned = [re.sub(r"(?<![(\[])\b[wW]\b", "", text) for text in (titles, stem)]
         return cls(
@@ -42,15 +45,13 @@ class Facts:
 def stated_meter(table: Table) -> str | None:
     """The meter named above the header, or by a folder such as `meter_id=A7`."""
     folders = [part.partition("=") for part in PurePath(table.name).parts[:-1]]
-    pairs = [*_pairs(table.preamble), *((words.plain(key), value) for key, _, value in folders)]
+    partitions = [(words.plain(key), unquote(value)) for key, _, value in folders]
+    pairs = [*_pairs(table.preamble), *partitions]
     for rank, pattern in enumerate(words.METER_NAMES):
         for key, value in pairs:
             # Under a vague label such as "Service" or "Customer", only something with a digit is an id.
-            if (
-                value
-                and pattern.fullmatch(key)
-                and (rank < words.VAGUE_METER_RANK or re.fullmatch(r"\S*\d[\S ]*", value))
-            ):
+            is_id = rank < words.VAGUE_METER_RANK or (key, value) in partitions or re.match(r"\S*\d", value)
+            if value and is_id and pattern.fullmatch(key):
                 return value.strip("'=\"")
     return None
 

@@ -115,8 +115,8 @@ class Search:
             yield from self._within(list(path.iterdir()), {path.resolve()})
         elif source and path.exists():
             raise InputError(f"{source} is a pipe or a device, which cannot be read twice. Save it to a file first.")
-        elif source and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
-            yield from dict.fromkeys(self._within(list(map(Path, matches)), set()))
+        elif source and (matches := _matches(path)):
+            yield from dict.fromkeys(self._within(matches, set()))
         else:
             raise InputError(f"{source}: no such file or folder. Check the path.")
 
@@ -175,6 +175,13 @@ def documents_in(blob: Blob) -> Sequence[Document]:
     ):
         return [Nem12(blob.name, text)]
     return [text_table(text, lines)]
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Brackets in the name of a folder that exists are not wildcards."""
+    folder = next(filter(Path.is_dir, pattern.parents), Path())
+    names = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    return [folder / name for name in names]
 
 
 def _is_workbook(blob: Blob) -> bool:

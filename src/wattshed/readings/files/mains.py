@@ -10,6 +10,7 @@ from wattshed.readings.files.layouts import Layout, matching
 from wattshed.readings.files.tables import as_written
 
 RESERVED = ("timestamp", "mains", "mains_reactive")
+_DEVICE_LEG = re.compile(r"(?<= )channel [abc]\b")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def _mains_among(names: Sequence[str], need_mains: bool) -> list[str]:
     called_mains = [name for name in names if words.MAINS.search(words.plain(name))]
     plainly = [name for name in called_mains if words.is_supply(name)]
     found = plainly or called_mains or [name for name in names if words.is_supply(name)]
-    return _whole_or_legs(found) or (list(names) if len(names) == 1 and need_mains else [])
+    # A lone column is the supply, and so are the phases of one device.
+    devices = {words.without(words.plain(name), words.LEG, _DEVICE_LEG) for name in names}
+    return _whole_or_legs(found) or (list(names) if len(devices) == 1 and need_mains else [])
 
 
 def _submeter_names(columns: Sequence[str], layout: Layout, as_given: bool) -> dict[str, str]:

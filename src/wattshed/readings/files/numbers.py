@@ -3,6 +3,7 @@
 import polars as pl
 
 from wattshed.core.errors import InputError
+from wattshed.readings.files import words
 
 # Above this, single precision overflows once readings are summed; no meter comes near it.
 LARGEST = 1e30
@@ -12,6 +13,7 @@ _BLANK = (
     r"|#(?:n/a|nv|div/0!|value!|ref!|num!|name\?|null!))$"
 )
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+"
+_WITH_UNIT = r"(?i)^(?P<number>.*\d)\s*(?P<unit>[km]?wh?)\s*$"
 
 
 def is_blank(cells: pl.Series) -> pl.Series:
@@ -44,9 +46,28 @@ def parse_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     return cells.replace_strict(distinct, text.cast(pl.Float64, strict=False), default=None, return_dtype=pl.Float64)
 
 
+def unit_in_cells(cells: pl.Series) -> words.Unit | None:
+    """That of the first cell which is written like `0.5 kWh`."""
+    symbol = cells.dtype == pl.String and cells.str.extract(_WITH_UNIT, 2).first(ignore_nulls=True)
+    return _unit_of(str(symbol)) if symbol else None
+
+
+def parse_quantities(cells: pl.Series, decimal: str | None, unit: words.Unit) -> pl.Series:
+    """Cells such as `500 Wh`, in `unit`. Null where a cell has no unit, or is power where `unit` is energy."""
+    numbers, symbols = cells.cast(pl.String).str.extract_groups(_WITH_UNIT).struct.unnest()
+    given = {symbol: _unit_of(symbol) for symbol in symbols.drop_nulls().unique()}
+    scales = {symbol: unit.per_kilo / own.per_kilo for symbol, own in given.items() if own and own.power == unit.power}
+    return parse_numbers(numbers, decimal) * symbols.replace_strict(scales, default=None, return_dtype=pl.Float64)
+
+
+def _unit_of(symbol: str) -> words.Unit | None:
+    # A small m is a thousandth.
+    return None if symbol.startswith("mW") else words.unit_in(symbol)
+
+
 def decimal_mark(cells: pl.Series, semicolons: bool, source: str) -> str | None:
     """The mark that a sample of cells shows, if it shows one. Where `1,234` could mean two things, it is refused."""
-    text = _tidied(cells.cast(pl.String).drop_nulls().unique(maintain_order=True))
+    text = _tidied(cells.cast(pl.String).drop_nulls().unique(maintain_order=True).str.replace(_WITH_UNIT, "${1}"))
     if mark := _evident_mark(text):
         return mark
     whole = text.str.contains(r"^[1-9]\d\d$").any()

@@ -77,7 +77,7 @@ class TableReader:
         if chunk.frame.is_empty():
             return
         chunk, columns = _lengthened(_with_twins(chunk, self.columns), self.columns)
-        cells = read_cells(chunk, columns.timing, columns.values, columns.decimal)
+        cells = read_cells(chunk, columns.timing, columns.values, columns.decimal, columns.units)
         rows = cells.times.drop("end", strict=False).with_columns(
             meter_id=self._meter_ids(chunk, columns, cells), source=chunk.frame[_SOURCE]
         )
@@ -120,7 +120,7 @@ class TableReader:
         """Each row's `flow` and `channel`, and its unit as `per_kilo` and `power`."""
         distinct, codes = factorise(labels)
         meanings = []
-        for row in distinct.cast(pl.String).fill_null("").iter_rows(named=True):
+        for row in spelt_out(distinct):
             stated = row.pop(columns.unit or "", "").strip()
             label = " ".join(row.values())
             flow = "other" if words.flow_of(stated) == "other" else words.flow_of(label)
@@ -206,6 +206,11 @@ class TableReader:
         added = {"kwh": drawn, "export_kwh": exported, "kind": kind.value + power * Kind.POWER.value}
         given = {name: value for name, value in added.items() if isinstance(value, pl.Expr) or value}
         return rows.with_columns(**given).drop("flow", "per_kilo", "power", strict=False)
+
+
+def spelt_out(labels: pl.DataFrame) -> list[dict[str, str]]:
+    rows = labels.cast(pl.String).fill_null("").iter_rows(named=True)
+    return [{name: words.spelt_out(label, name) for name, label in row.items()} for row in rows]
 
 
 def _for_each(cells: pl.Series, meaning: Callable[[str], object], dtype: pl.DataType) -> pl.Series:

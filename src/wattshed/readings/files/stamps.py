@@ -85,7 +85,8 @@ def parse_stamps(cells: pl.Series, dates: str | None) -> pl.DataFrame:
 
 def parse_times_of_day(cells: pl.Series) -> pl.DataFrame:
     """As `parse_stamps`, with `clock_us` counted from midnight."""
-    parts = _text(cells).str.replace(r"^(\d\d)(\d\d)$", "${1}:${2}").str.extract_groups(_TIME_OF_DAY).struct.unnest()
+    text = _text(cells).str.replace(r"^(\d\d)(\d\d)$|^(\d)(00)$", "${1}${3}:${2}${4}")
+    parts = text.str.extract_groups(_TIME_OF_DAY).struct.unnest()
     return parts.select(clock_us=pl.when(pl.col("hour").is_not_null()).then(_time_of_day_us()), offset_s=_offset_s())
 
 

@@ -15,7 +15,7 @@ from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
 from wattshed.readings.files.pieces import PIECE_ROWS, Understanding, Understood
-from wattshed.readings.files.reader import Part, TableReader
+from wattshed.readings.files.reader import Part, TableReader, spelt_out
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Chunk, Table
 from wattshed.readings.files.timing import Timing
@@ -67,8 +67,8 @@ def reader_for(tables: Sequence[Table], layout: Layout, facts: Facts) -> TableRe
         )
     sample = table.sample
     columns = find_columns(tables, sample, layout, facts)
-    described = pl.DataFrame([sample[name].cast(pl.String) for name in (*columns.channels, columns.unit) if name])
-    labels = [" ".join(row) for row in described.fill_null("").unique().rows() if any(row)]
+    described = pl.DataFrame([sample[name] for name in (*columns.channels, columns.unit) if name])
+    labels = [" ".join(row.values()) for row in spelt_out(described.unique()) if any(row.values())]
     flows = set(map(words.flow_of, labels))
     if (flows == {"other"} or _by_volume_too(sample, columns)) and (
         commodity := words.other_commodity_in(" ".join(labels))
@@ -105,10 +105,12 @@ def _holds_registers(reader: TableReader, table: Table, labels: Sequence[str]) -
     with suppress(InputError):
         for batch in reader.read(Part(0, table, "").labelled(Chunk(table.sample, str, whole=True))):
             keys = [name for name in ("meter_id", "channel") if name in batch]
-            value = next(name for name in ("kwh", "export_kwh") if name in batch)
-            rows = batch.filter(pl.col(value).is_not_nan()).sort(*keys, "timestamp")
+            # Either register may stand still for the whole of a sample.
+            flows = [pl.col(name).fill_nan(None) for name in ("kwh", "export_kwh") if name in batch]
+            rows = batch.filter(flows[0].is_not_null()).with_columns(value=pl.sum_horizontal(flows))
+            rows = rows.sort(*keys, "timestamp")
             series, stamp_s = rows.select(pl.struct(keys).rle_id(), pl.col("timestamp").dt.epoch("s"))
-            return looks_cumulative(series.to_numpy(), stamp_s.to_numpy(), rows[value].to_numpy(), named)
+            return looks_cumulative(series.to_numpy(), stamp_s.to_numpy(), rows["value"].to_numpy(), named)
     return False
 
 

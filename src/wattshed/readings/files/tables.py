@@ -118,7 +118,11 @@ class TypedTable(Table):
         renamed = {own: name for own, name in zip(self.schema, self.names, strict=True) if own != name}
         rows = (_scan(self.source) if isinstance(self.source, Blob) else self.source.lazy()).rename(renamed)
         dtypes = dict(zip(self.names, self.schema.dtypes(), strict=True))
-        opaque = {name: pl.lit(None) for name, dtype in dtypes.items() if dtype.is_nested() or dtype.is_object()}
+        opaque = {
+            name: pl.lit(None)
+            for name, dtype in dtypes.items()
+            if dtype.is_nested() or dtype.is_object() or dtype.is_extension()
+        }
         binary = [pl.col(name).cast(pl.String, strict=False) for name, dtype in dtypes.items() if dtype == pl.Binary]
         return rows.with_columns(*binary, **opaque) if binary or opaque else rows
 
@@ -161,12 +165,22 @@ def frame_table(given: Any, name: str, format: str = "frame") -> TypedTable:
         if isinstance(given, pl.LazyFrame):
             given = given.collect()
         elif type(given).__module__.startswith("pandas"):
-            indexed = given.index.dtype.kind == "M" or any(given.index.names) or given.ndim == 1
-            given = pl.from_pandas((given.reset_index() if indexed else given).rename(columns=str))
+            given = _from_pandas(given)
         frame = given if isinstance(given, pl.DataFrame) else pl.DataFrame(given)
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{name} cannot be read as a table: {error}. Give each column one type.") from error
     return TypedTable(name, distinct_names(frame.columns), (), format, len(frame), frame, frame.schema)
+
+
+def _from_pandas(given: Any) -> pl.DataFrame:
+    frame = given.to_frame() if given.ndim == 1 else given
+    frame = frame.to_timestamp() if frame.index.dtype.name.startswith("period") else frame
+    # A pivot names its columns like ("kwh", "A7").
+    names = [f"{name[-1]} ({name[0]})" if isinstance(name, tuple) else str(name) for name in frame.columns]
+    frame, levels = frame.set_axis(names, axis="columns"), frame.index.names
+    if (frame.index.dtype.kind == "M" or any(levels) or given.ndim == 1) and not set(levels) <= set(names):
+        frame = frame.drop(columns=levels, errors="ignore").reset_index()
+    return pl.DataFrame(frame)
 
 
 def parquet_table(blob: Blob) -> TypedTable:

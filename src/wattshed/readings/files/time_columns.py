@@ -10,7 +10,6 @@ from wattshed.core.errors import InputError
 from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.layouts import Layout, listed
-from wattshed.readings.files.numbers import parse_numbers
 from wattshed.readings.files.slots import CLOCK_LIKE, LEAST_SLOTS, PERIODS_PER_DAY, Slots
 from wattshed.readings.files.stamps import (
     DAY_US,
@@ -23,12 +22,13 @@ from wattshed.readings.files.stamps import (
     split_ranges,
 )
 from wattshed.readings.files.tables import Table, as_written, frame_table
-from wattshed.readings.files.timing import SLOT, Periods, Timing
+from wattshed.readings.files.timing import SLOT, Calendar, Periods, Timing, period_numbers
 from wattshed.readings.files.zones import known_zone, zone_in_header
 
 _EDGE_COLUMNS = 20
 _PROBE_CELLS = 24
 _SCAN_ROWS = 1_000_000
+_MOST_HOURS = 25
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ def find_timing(
         if not (slots and name in slots.times)
         and (candidate := _candidate(sample[name], vouched=name in named.values()))
     ]
+    calendar = Calendar() if named else _calendar(list(edges), {candidate.kind for candidate in candidates})
+    sample = calendar.joined(sample)
+    joined = (*calendar.year_month_day[-1:], *calendar.hour_minute[:1])
+    candidates += filter(None, (_candidate(sample[name], vouched=True) for name in joined))
     candidates = [c for c in candidates if not words.BOOKKEEPING.search(words.plain(c.name))] or candidates
     if slots and candidates:
         date = named.get("date") or max(candidates, key=lambda c: (c.kind != "clock", c.distinct)).name
@@ -80,9 +84,19 @@ def find_timing(
         )
     if not (events or timing.end or timing.ranged or timing.periods):
         timing = _with_ends_noticed(timing, sample, layout)
-    timing = _with_zone(timing, table, layout)
+    timing = _with_zone(replace(timing, calendar=calendar), table, layout)
     dates = layout.dates or date_order(_date_cells(tables, sample, timing), table.name, unbroken=not events)
     return replace(timing, dates=dates)
+
+
+def _calendar(names: Sequence[str], kinds: set[str]) -> Calendar:
+    """Columns such as `Year` and `Minute`, where none of the `kinds` of column found says the same in one piece."""
+
+    def columns(patterns: Sequence[str], kind: str) -> tuple[str, ...]:
+        found = [next((name for name in names if re.fullmatch(part, words.plain(name))), "") for part in patterns]
+        return tuple(found) if all(found) and kinds.isdisjoint(("stamp", kind)) else ()
+
+    return Calendar(columns(words.YEAR_MONTH_DAY, "date"), columns(words.HOUR_MINUTE, "clock"))
 
 
 def _with_zone(timing: Timing, table: Table, layout: Layout) -> Timing:
@@ -182,8 +196,8 @@ def _numbered(date: str, sample: pl.DataFrame, layout: Layout, vouched: bool = F
         hourly = words.HOUR_NAME.fullmatch(words.plain(name))
         if not (vouched or hourly or words.PERIOD_NAME.fullmatch(words.plain(name))):
             continue
-        numbers = parse_numbers(sample[name], ".").drop_nulls().unique().sort()
-        if len(numbers) < 2 or (numbers % 1 != 0).any():
+        numbers = period_numbers(sample[name]).drop_nulls().unique().sort()
+        if len(numbers) < 2 or (numbers % 1 != 0).any() or (hourly and numbers[-1] > _MOST_HOURS):
             continue
         first = 1 if numbers[0] and (numbers[-1] >= 24 or not hourly or words.END.search(words.plain(name))) else 0
         per_day = 24 if hourly else PERIODS_PER_DAY.get(int(numbers[-1]) + 1 - first)

@@ -37,6 +37,32 @@ class Periods:
     """Counted from midnight whatever the clock shows, so that a day may have more or fewer of them."""
 
 
+def period_numbers(cells: pl.Series) -> pl.Series:
+    """From `7` or `HE07`."""
+    return parse_numbers(cells.cast(pl.String).str.replace(r"^[A-Za-z ]+", ""), ".")
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Columns that each hold one number of a date or a time."""
+
+    year_month_day: tuple[str, ...] = ()
+    hour_minute: tuple[str, ...] = ()
+
+    def joined(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """With the whole date in the day's column, and the whole time in the hour's."""
+
+        def written(names: tuple[str, ...], separator: str) -> pl.Expr:
+            parts = (pl.col(name).cast(pl.String).str.strip_chars().str.strip_suffix(".0") for name in names)
+            return pl.concat_str([part.str.zfill(2) for part in parts], separator=separator)
+
+        if self.year_month_day:
+            cells = cells.with_columns(written(self.year_month_day, "-").alias(self.year_month_day[-1]))
+        if self.hour_minute:
+            cells = cells.with_columns(written(self.hour_minute, ":").alias(self.hour_minute[0]))
+        return cells
+
+
 @dataclass(frozen=True)
 class Timing:
     time: str
@@ -49,6 +75,7 @@ class Timing:
     ranged: bool = False
     """`time` holds both the start and the end."""
     periods: Periods | None = None
+    calendar: Calendar = Calendar()
     marks_end: bool = False
     midnight_ends_day: bool = False
     """00:00 stands for 24:00."""
@@ -60,7 +87,8 @@ class Timing:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self.date, self.time, self.end_date, self.end, self.offset))))
+        own = (self.date, self.time, self.end_date, self.end, self.offset)
+        return list(dict.fromkeys(filter(None, (*self.calendar.year_month_day, *own, *self.calendar.hour_minute))))
 
     @property
     def in_rows(self) -> bool:
@@ -100,12 +128,13 @@ class Timing:
 
     def clocks(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame | None]:
         """The start and any end as written, each as from `parse_stamps`."""
+        cells = self.calendar.joined(cells)
         time, end = cells[self.time], cells[self.end] if self.end else None
         if self.ranged:
             time, end = split_ranges(time)
         day_us = self._day_us(cells[self.date]) if self.date else None
         if self.periods and day_us is not None:
-            since_us = (parse_numbers(time, ".") - self.periods.first) * self.periods.minutes * MINUTE_US
+            since_us = (period_numbers(time) - self.periods.first) * self.periods.minutes * MINUTE_US
             since_us = since_us.cast(pl.Int64, strict=False).set(~since_us.is_between(0, DAY_US + 60 * MINUTE_US), None)
             return pl.select(clock_us=day_us + since_us, offset_s=pl.lit(None, pl.Int64), since_us=since_us), None
         start = parse_stamps(time, self.dates) if day_us is None else self._on_day(day_us, time)

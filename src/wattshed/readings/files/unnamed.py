@@ -1,7 +1,7 @@
 """Ids for the readings of files that name no meter."""
 
-from collections.abc import Mapping
-from itertools import islice
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 import polars as pl
@@ -13,6 +13,7 @@ from wattshed.readings.files.tables import Table
 ONLY_METER = "1"
 _MOST_FILES_COMPARED = 40
 _ROWS_COMPARED = 50_000
+_DATE = re.compile(r"[-_. ]*(?<!\d)(?:19|20)\d\d[-_.]?(?:0[1-9]|1[0-2])(?:[-_.]?[0-3]\d)?(?!\d)")
 
 
 def meter_id_from(template: str, name: str) -> str:
@@ -22,38 +23,55 @@ def meter_id_from(template: str, name: str) -> str:
 
 
 def unnamed_meter_ids(unnamed: Mapping[int, tuple[Table, TableReader]]) -> dict[int, str]:
-    """By source. The files are downloads of one meter, unless they disagree about the same times."""
-    unsaid = {source: pair for source, pair in unnamed.items() if not pair[1].layout.meter_id}
-    template = ONLY_METER
-    if len(unsaid) > 1 and _disagree(unsaid):
-        stems = {meter_id_from("{file}", table.name) for table, _ in unsaid.values()}
-        template = "{file}" if len(stems) == len(unsaid) else "{folder}"
-        log.info("The files name no meter and differ at the same times, so each %s is a meter.", template[1:-1])
-    elif len(unsaid) > 1:
-        log.info("The files name no meter and are read as one. For a meter each, give --meter-id '{file}'.")
-    return {
-        source: meter_id_from(reader.layout.meter_id or template, table.name)
-        for source, (table, reader) in unnamed.items()
+    """By source. Files are as few meters as their names allow, without one meter disagreeing with itself."""
+    ids = {
+        at: meter_id_from(reader.layout.meter_id or ONLY_METER, table.name) for at, (table, reader) in unnamed.items()
     }
+    names = {source: table.name for source, (table, reader) in unnamed.items() if not reader.layout.meter_id}
+    if len(names) < 2:
+        return ids
+    files, folders, paths = (
+        {source: meter_id_from(template, name) for source, name in names.items()}
+        for template in ("{file}", "{folder}", "{folder}/{file}")
+    )
+    dated = all(map(_DATE.search, files.values()))
+    undated = {source: _DATE.sub("", file).strip("-_. ") if dated else file for source, file in files.items()}
+    families = {source: (folders[source], "" if file.isdecimal() else file) for source, file in undated.items()}
+    readings = [rows for source in _compared(families) for rows in _first_readings(source, *unnamed[source])]
+    if not _disagree(readings, ids):
+        log.info("The files name no meter and are read as one. For a meter each, give --meter-id '{file}'.")
+        return ids
+    namings = sorted((undated, files, folders), key=lambda naming: len(set(naming.values())))
+    chosen = next((naming for naming in namings if all(naming.values()) and not _disagree(readings, naming)), paths)
+    kind = "folder" if chosen is folders else "file"
+    log.info("The files name no meter and differ at the same times, so each %s's name is taken as its meter.", kind)
+    return ids | chosen
 
 
-def _disagree(unnamed: Mapping[int, tuple[Table, TableReader]]) -> bool:
-    actual = []
-    for table, reader in islice(unnamed.values(), _MOST_FILES_COMPARED):
-        for batch in islice(reader.batches([Part(0, table, "")], _ROWS_COMPARED), 1):
-            if "kwh" in batch:
-                measured = batch.filter(~pl.col("estimated").fill_null(False)) if "estimated" in batch else batch
-                stamps = pl.col("timestamp").dt.epoch("s")
-                totals = measured.drop_nulls("kwh").group_by(stamps).agg(pl.col("kwh").cast(pl.Float64).sum().round(4))
-                actual.append(totals.with_columns(step=pl.col("timestamp").sort().diff().median()))
-    if not actual:
+def _compared(families: Mapping[int, tuple[str, str]]) -> list[int]:
+    """The first and last files of each family, where other meters are likeliest to have the same times."""
+    members: dict[tuple[str, str], list[int]] = {}
+    for source, family in families.items():
+        members.setdefault(family, []).append(source)
+    depth = {source: min(at, len(own) - 1 - at) for own in members.values() for at, source in enumerate(own)}
+    return sorted(depth, key=depth.__getitem__)[:_MOST_FILES_COMPARED]
+
+
+def _first_readings(source: int, table: Table, reader: TableReader) -> list[pl.DataFrame]:
+    batch = next(reader.batches([Part(0, table, "")], _ROWS_COMPARED), None)
+    if batch is None or "kwh" not in batch:
+        return []
+    measured = batch.filter(~pl.col("estimated").fill_null(False)) if "estimated" in batch else batch
+    stamps = pl.col("timestamp").dt.epoch("s")
+    totals = measured.drop_nulls("kwh").group_by(stamps).agg(pl.col("kwh").cast(pl.Float64).sum().round(4))
+    return [totals.with_columns(step=pl.col("timestamp").sort().diff().median(), source=source)]
+
+
+def _disagree(readings: Sequence[pl.DataFrame], meter_ids: Mapping[int, str]) -> bool:
+    if not readings:
         return False
     # Downloads at different intervals differ at the same time without being different meters.
-    shared = (
-        pl.concat(actual)
-        .filter(pl.col("kwh") != 0)
-        .group_by("timestamp", "step")
-        .agg(pl.len(), pl.col("kwh").n_unique())
-    )
+    same = pl.col("source").replace_strict(meter_ids), "timestamp", "step"
+    shared = pl.concat(readings).filter(pl.col("kwh") != 0).group_by(same).agg(pl.len(), pl.col("kwh").n_unique())
     shared = shared.filter(pl.col("len") > 1)
     return 2 * int((shared["kwh"] > 1).sum()) > max(len(shared), 4)

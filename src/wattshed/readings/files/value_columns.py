@@ -12,7 +12,7 @@ from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
-from wattshed.readings.files.numbers import is_blank
+from wattshed.readings.files.numbers import is_blank, unit_in_cells
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Table, as_written
 
@@ -37,6 +37,7 @@ def with_values(columns: Columns, numeric: list[str], table: Table, sample: pl.D
     drawn = layout.named("mains", table.names, table.name) or drawn
     if drawn or exported:
         return replace(columns, drawn=tuple(drawn or _drawn_among(numeric, sample)), exported=tuple(exported or ()))
+    numeric = [name for name in numeric if not _numbers_rows(sample[name])]
     examined = numeric[:EXAMINED_COLUMNS]
     drawn = _drawn_among(examined, sample)
     exported = _parts_or_whole([name for name in examined if _flow(name) == "export"], sample)
@@ -54,6 +55,11 @@ def with_values(columns: Columns, numeric: list[str], table: Table, sample: pl.D
     # Net is import less export already.
     exported = [] if drawn and _flow(drawn[0]) == "net" else exported
     return replace(columns, drawn=tuple(drawn), exported=tuple(exported))
+
+
+def _numbers_rows(cells: pl.Series) -> bool:
+    """A column called `index` may as well be a register."""
+    return cells.name in ("index", "level_0") and cells.cast(pl.Float64, strict=False).diff().median() == 1
 
 
 def _are_meters(unknown: Sequence[str], known: Sequence[str], drawn: Sequence[str]) -> bool:
@@ -90,7 +96,7 @@ def _parts_or_whole(names: Sequence[str], sample: pl.DataFrame) -> list[str]:
     def rest(name: str) -> str:
         return words.without(words.residue(as_written(name)), words.EXPORT, words.NET)
 
-    def merit(name: str) -> tuple[int, bool, bool, int]:
+    def merit(name: str) -> tuple[int, bool, bool, bool, int]:
         unit = words.unit_in(name)
         sureness = 0 if unit is None else 1 if unit.power else 2
         filled = (~is_blank(sample[name]) & (sample[name].cast(pl.Float64, strict=False).ne_missing(0))).sum()
@@ -98,6 +104,8 @@ def _parts_or_whole(names: Sequence[str], sample: pl.DataFrame) -> list[str]:
         return (
             sureness * (not is_blank(sample[name]).all()),
             not solar,
+            # Beside what was imported, what was consumed includes the home's own generation.
+            bool(words.AT_THE_GRID.search(words.plain(name))),
             not words.REGISTER.search(words.plain(name)),
             int(filled),
         )
@@ -146,7 +154,7 @@ def with_units(columns: Columns, table: Table, sample: pl.DataFrame, layout: Lay
     if columns.wide and len(named) < len(columns.values):
         # A meter's name may hold a W or an MW by chance, so only a unit at its end counts.
         named = {name: unit for name, unit in named.items() if words.without_unit(name) != name}
-    unit = next(iter(named.values()), facts.unit)
+    unit = next(iter(named.values()), None) or unit_in_cells(sample[columns.values[0]]) or facts.unit
     if len({unit.power for unit in named.values()}) > 1 or (columns.wide and len(set(named.values())) > 1):
         raise InputError(f"{table.name}: its columns are in different units. Give them one, or choose with --column.")
     labels = [label for name in columns.channels for label in sample[name].drop_nulls().unique().cast(pl.String)]

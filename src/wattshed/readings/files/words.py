@@ -51,7 +51,8 @@ METER_NAMES = [
         rf"(?:esi|mprn|mpan|nmi|(?:code )?ean|(?:identifiant )?(?:prm|pdl)|lcl|icp|cups|pod|zahlpunkt|malo){_ID}?",
         rf"(?:usage|service|metering|supply|delivery) point{_ID}?",
         rf"(?:smart )?(?:meter|compteur|zahler(?:nummer)?|meternummer){_ID}?|serial(?: number)?",
-        rf"(?:customer|household|house|home|site|building|premises?|device|client|consumer|user|service){_ID}?",
+        r"(?:customer|household|house|home|site|building|premises?|device|client|consumer|user|service|apartment"
+        rf"|dwelling|property|facility|participant){_ID}?",
         rf"account{_ID}?|(?:data|unique|entity|sensor|station|location|asset) ?id|id|series|segment",
     )
 ]
@@ -62,11 +63,13 @@ MINUTES_NAME = re.compile(
     r"(?: (?:in |en )?(?:minutes|mins?|seconds|secs?|s))?"
 )
 PERIOD_NAME = re.compile(r"(?:settlement |trading )?(?:period|interval|slot|half hour)(?: number| no| id)?|hh|sp")
-HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:ending|beginning|starting|of day))?|he")
+HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:end|ending|beginning|start|starting|of day))?|he")
+YEAR_MONTH_DAY = ("year|yyyy|yr|annee|jaar|jahr", "month|mo|mois|maand|monat", "day|day of month|dd|jour|dag|tag")
+HOUR_MINUTE = ("hour|hr|heure|uur|stunde", "minute|min|minuut")
 ZONE_NAME = re.compile(r"(?:(?:utc|gmt|tz|time ?zone) )?offset|tz|time ?zone")
 CHANNEL_NAME = re.compile(
     r"(?:meter |energy |nmi )?(?:channel|register|registre|direction|suffix|flow|flow direction|obis|phase)"
-    r"(?: id| code| number| name| type)?|consumption category|con gen"
+    r"(?: id| code| number| name| type)?|consumption category|con(?:sumption)? gen(?:eration)?"
     r"|rate type description|grandeur (?:metier|physique)"
 )
 KIND_NAME = re.compile(
@@ -76,18 +79,22 @@ KIND_NAME = re.compile(
 QUALITY_NAME = _any(r"estimat\w*|quality|\w*status|flag|notes?|(?:read|reading) type|qualite|statut")
 
 # Words within names and labels.
-TIME = _any(r"\w*time\w*|date\w*|\w*datum|ts|unix|epoch|utc|start|end|tijd\w*|zeit\w*|horodat\w*|day|last changed")
+TIME = _any(
+    r"\w*time\w*|date\w*|\w*datum|ts|unix|epoch|utc|start|end|tijd\w*|zeit\w*|horodat\w*|day|last changed|hour ending"
+)
 END = _any(r"end|ending|ended|endtime|enddate|until|to|stop|finish|tot|fin|bis|ende|eind\w*|he|^au?(?= )")
 START = _any(r"start\w*|begin\w*|from|van|debut|von")
 BOOKKEEPING = _any(r"revision|revised|updated?|created|modified|loaded|exported|inserted|published|bill|billing")
 EXPORT = _any(
     r"export\w*|inject\w*|received|generat\w*|surplus\w*|feed ?in|produc\w*|prod|returned|ret|solar|pv|reverse"
-    r"|terug\w*|einspeis\w*|erzeugung|b\d|gg|2 8 \d"
+    r"|terug\w*|einspeis\w*|erzeugung|b\d|gg|2 8 \d|sold|to (?:the )?grid"
+    r"|(?:^|(?<=wh )|(?<=energy ))out(?=$| [km]?wh?$)"
 )
 IMPORT = _any(
     r"import\w*|consum\w*|consomm\w*|conso?|usage|use|used|delivered|offtake|afname|levering|verbruik|\w*verbrauch"
-    r"|\w*bezug|soutir\w*|prelevement|forward|e\d|gc|cl|1 8 \d"
+    r"|\w*bezug|soutir\w*|prelevement|forward|e\d|gc|cl|1 8 \d|bought|purchased"
 )
+AT_THE_GRID = _any(r"import\w*|export\w*|grid")
 GROSS = _any(r"generat\w*|produc\w*|prod|solar|pv|erzeugung")
 DIRECTION = re.compile(
     r"(?:active |surplus |grid )?(?:import|export|consumption|generation|delivered|received|offtake|injection)"
@@ -106,10 +113,11 @@ LEG = _any(r"(?:phase|leg|line) ?[abc123]|l[123]")
 TARIFF = _any(
     r"(?:t|tariff?|rate|tier|register|channel|element) ?\d|(?:on|off|mid|super off)? ?peak"
     r"|shoulder|day|night|dag|nacht|dal|normaal"
-    r"|h[cpt]|nt|high|low|controlled|general|[eb]\d|[12] 8 \d"
+    r"|h[cpt]|nt|high|low|controlled|general(?: supply)?|[eb]\d|[12] 8 \d"
 )
 FILLER = _any(
-    r"active|act|real|interval|in|per|half|hour|hourly|hh|of|from|to|the|grid|meter|avg|profile|en|de|du|\d+ ?min\w*"
+    r"active|act|real|interval|in|per|half|hour|hourly|hh|of|from|to|the|grid|(?:p1 )?meter|avg|profile"
+    r"|en|de|du|\d+ ?min\w*"
 )
 REACTIVE = _any(r"reacti\w*|reactief|k?varh?|blind\w*|inducti\w*|capaciti\w*|[qk]\d|pr[ic]")
 NOT_LOAD = _any(
@@ -117,11 +125,12 @@ NOT_LOAD = _any(
     r"|factor|capacity|apparent|k?vah?|max|maximum|minimum|postcode|zip|latitude|longitude|issues|tension"
 )
 TEMPERATURE = _any(r"temp|temperature?|temperatuur|tmp|t2m|dry ?bulb\w*|celsius|fahrenheit|deg ?[cf]")
-_QUALIFIER = _any(r"[a-z]|\d+|hz|rms|air|outdoor|outside|indoor|relative|global")
+_QUALIFIER = _any(r"[a-z]|\d+|hz|dl|rms|air|outdoor|outside|indoor|relative|global")
 OTHER_SENSOR = re.compile(
     r"\b(?:energy|energie|voltage|spannung|current|strom|temperature|humidity|frequency|factor|cost|battery|today|daily"
     r"|monthly|apparent power)(?: (?:total|\d+))?$"
 )
+_FLOW_NAME = _any(r"direction|flow|gen|generation")
 _ESTIMATE = re.compile(r"^[esf]\d*$|^est$|estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
 _COMMODITIES = {
     "water": _any(r"water|eau|wasser|gallons?|gal|litres?|liters?"),
@@ -161,6 +170,19 @@ def flow_of(label: str) -> Flow:
     if EXPORT.search(words) and not re.search(r"\bfrom (?:the )?grid\b", words):
         return "export"
     return "net" if NET.search(words) or TOTAL.fullmatch(words) else "import"
+
+
+def spelt_out(label: str, column: str) -> str:
+    """A word for the code, such as `A-` or `KWH REC`, that a row gives as its channel or unit."""
+    code = without(label.lower(), *UNITS.values()).strip("_ ")
+    # A lone letter may as well be a phase.
+    if code in ("a-", "-a", "ae", "rec", "rcvd", "gen", "out") or (
+        code in ("r", "g") and _FLOW_NAME.search(plain(column))
+    ):
+        return f"{label} export"
+    if re.fullmatch(r"r[ie+-]|[+-]r", code):
+        return "reactive"
+    return "voltage" if code == "v" and UNIT_NAME.fullmatch(plain(column)) else label
 
 
 def is_estimate(flag: str, asked: bool) -> bool:
