@@ -25,6 +25,8 @@ DOUBTFUL_DAY = datetime(2024, 5, 6)
         ("time,Energy Produced (kWh),Energy Consumed (kWh),Imported from Grid (kWh)", "{t},0,9,{v}"),
         ("time,GENERAL_SUPPLY_KWH,CONTROLLED_LOAD_KWH", "{t},0,{v}"),
         ("time,GENERAL_SUPPLY_KWH,CONTROLLED_LOAD_KWH", "{t},{v},0"),
+        ("Year,Month,Day,Hours,Minutes,kWh", "{t.year},{t.month},{t.day},{t.hour},{t.minute},{v}"),
+        ("timestamp,total_kwh,heating_kwh,ev_kwh", "{t},{v},0.01,0.02"),
         ("index,timestamp,A", "{t:%H},{t},{v}"),
     ],
 )
@@ -47,6 +49,27 @@ def test_hours_that_end_at_1_to_24(tmp_path, header, row):
     path = saved(tmp_path, "\n".join([header, *(row.format(hour=hour) for hour in range(1, 25))]))
     wanted = expected([hour + 0.5 for hour in range(1, 25)], 60, datetime(2024, 3, 13))
     assert series(read(path, cumulative=False)) == wanted
+
+
+@pytest.mark.parametrize(
+    "hours", [[1, 2, 25, *range(3, 25)], [1, 2, "2*", *range(3, 25)], [1, 2, *range(2, 25)], range(1, 26)]
+)
+def test_the_hours_of_a_long_day(tmp_path, hours):
+    values = [1 + 7 * index % 25 / 4 for index in range(25)]
+    rows = [f"2024-11-03,{hour},{kwh}" for hour, kwh in zip(hours, values, strict=True)]
+    table = read(saved(tmp_path, "\n".join(["Date,HE,kWh", *rows])), tz="America/Chicago")
+    assert series(table) == expected(values, 60, datetime(2024, 11, 3, 5))
+
+
+@pytest.mark.parametrize("header", ["dataid,local_15min,grid,solar", "site,time,Grid (kW),Solar (kW)"])
+def test_the_grid_is_net_of_solar_already(tmp_path, header):
+    table = read(saved(tmp_path, lines(header, "26,{t},{v},3", [2 * kwh for kwh in USE])))
+    assert (series(table), table["export_kwh"].sum()) == (expected(USE), 0)
+
+
+def test_not_estimated(tmp_path):
+    table = read(saved(tmp_path, lines("time,kwh,quality", "{t},1,{v}", ["Estimated", "Not estimated"])))
+    assert table["estimated"].to_list() == [True, False]
 
 
 def test_each_cell_has_its_own_unit(tmp_path):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-import numpy as np
 import polars as pl
 
 from wattshed.core.errors import InputError
@@ -24,7 +23,7 @@ from wattshed.readings.files.tables import Table, as_written
 from wattshed.readings.files.unnamed import meter_id_from
 from wattshed.readings.files.zones import zone_in_header, zone_with
 from wattshed.readings.options import ReadOptions, Sources
-from wattshed.readings.registers import looks_cumulative
+from wattshed.readings.registers import is_register
 
 # A lone series of power this fine is a home monitor's, not a utility's.
 _LONGEST_HOME_STEP_S = 300
@@ -138,7 +137,7 @@ def _entities(parts: Sequence[HomePart]) -> list[pl.LazyFrame]:
 def _is_idle_or_counter(changes: pl.DataFrame) -> bool:
     """A history gives no units, and some counters of energy are called power."""
     at_s, values = changes.drop_nulls("value").select(pl.col("timestamp").dt.epoch("s"), "value")
-    return values.is_empty() or looks_cumulative(np.zeros(len(values), int), at_s.to_numpy(), values.to_numpy(), False)
+    return values.is_empty() or is_register(at_s.to_numpy(), values.to_numpy(), False)
 
 
 def _names_with_readings(series: Sequence[pl.LazyFrame], parts: Sequence[HomePart]) -> list[str]:

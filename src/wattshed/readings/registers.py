@@ -36,6 +36,12 @@ def looks_cumulative(series: Ints, stamp_s: Ints | Floats, values: Floats, named
     return bool(uneven or np.median(firsts) > _HIGH_LEVEL_STEPS * highest)
 
 
+def is_register(stamp_s: Ints | Floats, values: Floats, named: bool) -> bool:
+    """As `looks_cumulative`, for one series in any order."""
+    order = np.argsort(stamp_s, kind="stable")
+    return looks_cumulative(np.zeros(len(order), int), stamp_s[order], values[order], named)
+
+
 def register_steps(readings: pl.DataFrame) -> pl.DataFrame:
     """From `series`, `at` and `value` in order, each `step` to the next reading that can be believed, at `until`.
 

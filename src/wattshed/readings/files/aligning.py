@@ -28,15 +28,9 @@ def in_time_order(parts: Sequence[tuple[str, pl.LazyFrame]]) -> pl.LazyFrame:
         _refuse_if_another_circuit(parts[0][0], frames[0], name, frame)
     rows = pl.concat(frames, how="diagonal_relaxed").sort("timestamp", maintain_order=True)
     if rows["timestamp"].n_unique() < len(rows):
-        first = rows.columns[1]
-        disagree = rows.filter(_STAMP.shift() == _STAMP, pl.nth(1) != pl.nth(1).shift()).height
-        if disagree:
-            log.warning(
-                "%s: %s readings of %s share their time with another, and are averaged.",
-                parts[0][0],
-                f"{disagree:,}",
-                first,
-            )
+        if count := rows.filter(_STAMP.shift() == _STAMP, pl.nth(1) != pl.nth(1).shift()).height:
+            clashing = f"{count:,} readings of {rows.columns[1]}"
+            log.warning("%s: %s share their time with another, and are averaged.", parts[0][0], clashing)
         rows = rows.group_by("timestamp", maintain_order=True).mean()
     return rows.lazy()
 

@@ -46,15 +46,9 @@ def read_cells(
         if parsed.null_count() > cells.null_count():
             rows = (parsed.is_null() & times["timestamp"].is_not_null()).arg_true()
             if len(unread := rows.filter(~is_blank(cells[rows]))):
-                mark = (
-                    f" with {decimal!r} as its decimal mark"
-                    if decimal and re.fullmatch(r"[-\d., ]+", cells[unread[0]])
-                    else ""
-                )
-                raise InputError(
-                    f"{chunk.where(unread[0])}: {str(cells[unread[0]])[:60]!r} is not a number{mark}. "
-                    "Correct it, or leave it blank."
-                )
+                where, cell = chunk.where(unread[0]), str(cells[unread[0]])[:60]
+                mark = f" with {decimal!r} as its decimal mark" if decimal and re.fullmatch(r"[-\d., ]+", cell) else ""
+                raise InputError(f"{where}: {cell!r} is not a number{mark}. Correct it, or leave it blank.")
         if any(isinstance(extreme, float) and abs(extreme) > LARGEST for extreme in (parsed.min(), parsed.max())):
             row = (parsed.fill_nan(None).abs() > LARGEST).arg_true()[0]
             raise InputError(f"{chunk.where(row)}: {parsed[row]} cannot be a reading. Correct it, or leave it blank.")

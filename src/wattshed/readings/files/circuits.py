@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-import numpy as np
 import polars as pl
 
 from wattshed.core.arrays import Ints
@@ -23,7 +22,7 @@ from wattshed.readings.files.tables import Chunk, Table, TypedTable, as_written
 from wattshed.readings.files.time_columns import find_timing
 from wattshed.readings.files.timing import Timing, in_utc
 from wattshed.readings.folds import fold_shifts_s
-from wattshed.readings.registers import looks_cumulative, register_steps
+from wattshed.readings.registers import is_register, register_steps
 
 _CHUNK_CELLS = 2_000_000
 _MOST_CELLS_IN_MEMORY = 10_000_000
@@ -74,30 +73,28 @@ class Circuits:
             table, layout, timing, units, layout.decimal or find_decimal(table, table.sample, names), entity, meter
         )
 
-    @property
-    def sample(self) -> pl.DataFrame:
-        return self.table.sample
-
     def step_s(self) -> float | None:
         """The usual time between rows, going by the sample."""
-        return usual_step_s(self.timing.read(Chunk(self.sample, str, whole=True)).lazy())
+        return usual_step_s(self.timing.read(Chunk(self.table.sample, str, whole=True)).lazy())
 
     def watts(self) -> pl.LazyFrame:
         """`timestamp`, any `entity`, and the columns of `units`, in the order of the file."""
         self._refuse_fleet()
-        numeric = all(self.sample[name].dtype.is_numeric() for name in self.units) and not self.entity
-        if isinstance(self.table, TypedTable) and self.timing.is_ready(self.sample.schema) and numeric:
+        numeric = all(self.table.sample[name].dtype.is_numeric() for name in self.units) and not self.entity
+        if isinstance(self.table, TypedTable) and self.timing.is_ready(self.table.sample.schema) and numeric:
             stamp = in_utc(pl.nth(self.table.names.index(self.timing.time)))
-            values = (_finite(pl.nth(self.table.names.index(name)), self.sample[name].dtype) for name in self.units)
+            values = (
+                _finite(pl.nth(self.table.names.index(name)), self.table.sample[name].dtype) for name in self.units
+            )
             return self._in_watts(self.table.lazy().select(stamp.alias("timestamp"), *values))
         return self._in_watts(_spooled(self._unfolded(self._frames())))
 
     def blank_columns(self) -> list[str]:
         """Those with nothing in the sample."""
-        return [name for name in self.units if is_blank(self.sample[name]).all()]
+        return [name for name in self.units if is_blank(self.table.sample[name]).all()]
 
     def _refuse_fleet(self) -> None:
-        if self.meter and self.sample[self.meter].drop_nulls().n_unique() > 1:
+        if self.meter and self.table.sample[self.meter].drop_nulls().n_unique() > 1:
             raise InputError(f"{self.table.name} holds several meters in {self.meter!r}. Give one home's readings.")
 
     def _frames(self) -> Iterator[pl.DataFrame]:
@@ -191,12 +188,8 @@ def _as_mean_power(rows: pl.DataFrame, names: Sequence[str], layout: Layout, tim
     """From Wh in each interval, or on a running register."""
     rows = rows.unique("timestamp", keep="last").sort("timestamp")
     at_s = rows["timestamp"].dt.epoch("ms") / 1000
-    first = rows[names[0]].fill_null(0).to_numpy()
-    named = bool(words.REGISTER.search(words.plain(names[0])))
-    cumulative = layout.cumulative
-    if cumulative is None:
-        cumulative = looks_cumulative(np.zeros(len(rows), int), at_s.to_numpy(), first, named)
-    if cumulative:
+    first, named = rows[names[0]].fill_null(0).to_numpy(), bool(words.REGISTER.search(words.plain(names[0])))
+    if is_register(at_s.to_numpy(), first, named) if layout.cumulative is None else layout.cumulative:
         for name in names:
             readings = pl.DataFrame({"at": at_s, "value": rows[name]}).with_row_index("row").with_columns(series=0)
             steps = register_steps(readings.drop_nulls())

@@ -21,14 +21,14 @@ from wattshed.readings.files.timing import UTC_STAMP
 from wattshed.readings.files.unnamed import ONLY_METER, meter_id_from
 from wattshed.readings.files.zones import SECOND_US, Offset, localise
 from wattshed.readings.raw import Kind
-from wattshed.readings.registers import looks_cumulative
+from wattshed.readings.registers import is_register
 
 MOST_XML_BYTES = 10**9
 _BYTES_PER_READING = 200
 _PROLOGUE_BYTES = 64 * 1024
 
 # Codes of the ESPI schema.
-_UNITS = {"72": words.Unit("Wh", 1000, False), "38": words.WATT}
+_UNITS = {"72": words.WH, "38": words.WATT}
 _SERVICES = {"1": "gas", "2": "water"}
 _COMMODITIES = {"7": "gas", "8": "gas", "9": "water", "10": "water", "11": "water"}
 _COMMODITY_UNITS = {"169": "gas", "42": "gas or water", "119": "gas or water", "128": "water", "134": "water"}
@@ -226,10 +226,7 @@ class EspiPiece:
             raise InputError(f"{self.blob.name}: a ReadingType has a faulty multiplier or length. Download it again.")
         kind = kind_of(self.layout) | (Kind.POWER if unit.power else 0)
         if self.layout.cumulative is None and reading_type.get("accumulationBehaviour") in _MAY_ACCUMULATE:
-            order = np.argsort(start_s, kind="stable")
-            kind |= (
-                Kind.REGISTER if looks_cumulative(np.zeros(len(order), int), start_s[order], values[order], True) else 0
-            )
+            kind |= Kind.REGISTER if is_register(start_s, values, named=True) else 0
         return localise(pl.Series(start_s.astype(np.int64) * SECOND_US), self.zone).select(
             "fold_s",
             timestamp=pl.col("utc_us").cast(UTC_STAMP),

@@ -39,10 +39,8 @@ class Wiring:
             for name in active
             if name not in mains and not (mains and words.is_supply(name) and "mains" not in names)
         ]
-        own_names = "mains" in names
-        return cls(
-            mains, exported, given("reactive") or _whole_or_legs(reactive), _submeter_names(others, layout, own_names)
-        )
+        submeters = _submeter_names(others, layout, as_given="mains" in names)
+        return cls(mains, exported, given("reactive") or _whole_or_legs(reactive), submeters)
 
 
 def _is_export(name: str) -> bool:

@@ -145,23 +145,13 @@ class Nem12Piece:
     def _batch(self, days: Sequence[_Day]) -> pl.DataFrame:
         counts = np.array([len(day.values) for day in days])
         owner = np.repeat(np.arange(len(days)), counts)
-        per_day = pl.DataFrame(
-            [
-                (c.nmi, day.midnight_s, c.minutes, c.unit.per_kilo, c.suffix[0] == "B", code_of(c.suffix), c.unit.power)
-                for day in days
-                if (c := day.channel).unit
-            ],
-            {
-                "meter_id": str,
-                "midnight_s": int,
-                "minutes": int,
-                "per_kilo": float,
-                "export": bool,
-                "channel": int,
-                "power": bool,
-            },
-            orient="row",
-        )
+        rows = [
+            (c.nmi, day.midnight_s, c.minutes, float(unit.per_kilo), unit.power, c.suffix[0] == "B", code_of(c.suffix))
+            for day in days
+            if (unit := (c := day.channel).unit)
+        ]
+        names = ["meter_id", "midnight_s", "minutes", "per_kilo", "power", "export", "channel"]
+        per_day = pl.DataFrame(rows, names, orient="row")
         interval = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
         value = pl.Series(np.concatenate([day.values for day in days])) / pl.col("per_kilo")
         start_s = pl.col("midnight_s") - self.offset_s + 60 * pl.col("minutes") * pl.Series(interval)

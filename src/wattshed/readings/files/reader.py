@@ -215,9 +215,8 @@ def spelt_out(labels: pl.DataFrame) -> list[dict[str, str]]:
 
 def _for_each(cells: pl.Series, meaning: Callable[[str], object], dtype: pl.DataType) -> pl.Series:
     distinct, codes = factorise(cells.to_frame())
-    return pl.Series([None if cell is None else meaning(str(cell)) for cell in distinct.to_series()], dtype=dtype)[
-        codes
-    ]
+    meanings = [None if cell is None else meaning(str(cell)) for cell in distinct.to_series()]
+    return pl.Series(meanings, dtype=dtype)[codes]
 
 
 def _minutes_in(text: str, name: str) -> int | None:

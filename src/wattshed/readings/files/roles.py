@@ -42,11 +42,5 @@ class Columns:
     @property
     def labels(self) -> list[str]:
         """The columns that describe a reading."""
-        return list(
-            filter(
-                None,
-                dict.fromkeys(
-                    (self.meter, self.unit, self.minutes, *self.channels, *self.quality, *self.twins.values())
-                ),
-            )
-        )
+        names = (self.meter, self.unit, self.minutes, *self.channels, *self.quality, *self.twins.values())
+        return list(filter(None, dict.fromkeys(names)))

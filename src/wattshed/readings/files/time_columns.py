@@ -63,7 +63,7 @@ def find_timing(
         if not (slots and name in slots.times)
         and (candidate := _candidate(sample[name], vouched=name in named.values()))
     ]
-    calendar = Calendar() if named else _calendar(list(edges), {candidate.kind for candidate in candidates})
+    calendar = Calendar() if named else _calendar(sample[list(edges)], {candidate.kind for candidate in candidates})
     sample = calendar.joined(sample)
     joined = (*calendar.year_month_day[-1:], *calendar.hour_minute[:1])
     candidates += filter(None, (_candidate(sample[name], vouched=True) for name in joined))
@@ -89,14 +89,20 @@ def find_timing(
     return replace(timing, dates=dates)
 
 
-def _calendar(names: Sequence[str], kinds: set[str]) -> Calendar:
+def _calendar(sample: pl.DataFrame, kinds: set[str]) -> Calendar:
     """Columns such as `Year` and `Minute`, where none of the `kinds` of column found says the same in one piece."""
 
     def columns(patterns: Sequence[str], kind: str) -> tuple[str, ...]:
-        found = [next((name for name in names if re.fullmatch(part, words.plain(name))), "") for part in patterns]
+        found = [
+            next((name for name in sample.columns if re.fullmatch(part, words.plain(name))), "") for part in patterns
+        ]
         return tuple(found) if all(found) and kinds.isdisjoint(("stamp", kind)) else ()
 
-    return Calendar(columns(words.YEAR_MONTH_DAY, "date"), columns(words.HOUR_MINUTE, "clock"))
+    time = columns(words.HOUR_MINUTE, "clock")
+    # Minutes that are never 0 are the interval's length.
+    return Calendar(
+        columns(words.YEAR_MONTH_DAY, "date"), time if time and period_numbers(sample[time[1]]).min() == 0 else ()
+    )
 
 
 def _with_zone(timing: Timing, table: Table, layout: Layout) -> Timing:
@@ -196,14 +202,25 @@ def _numbered(date: str, sample: pl.DataFrame, layout: Layout, vouched: bool = F
         hourly = words.HOUR_NAME.fullmatch(words.plain(name))
         if not (vouched or hourly or words.PERIOD_NAME.fullmatch(words.plain(name))):
             continue
-        numbers = period_numbers(sample[name]).drop_nulls().unique().sort()
+        in_order = period_numbers(sample[name]).drop_nulls()
+        numbers = in_order.unique().sort()
         if len(numbers) < 2 or (numbers % 1 != 0).any() or (hourly and numbers[-1] > _MOST_HOURS):
             continue
         first = 1 if numbers[0] and (numbers[-1] >= 24 or not hourly or words.END.search(words.plain(name))) else 0
         per_day = 24 if hourly else PERIODS_PER_DAY.get(int(numbers[-1]) + 1 - first)
         if minutes := layout.interval_minutes or (per_day and 1440 // per_day):
-            return Timing(name, date, periods=Periods(first, minutes, elapsed=not hourly or numbers[-1] > 24))
+            repeated = _repeated_hour(in_order) if hourly else None
+            elapsed = not hourly or (numbers[-1] == _MOST_HOURS and not repeated)
+            return Timing(
+                name, date, periods=Periods(first, minutes, elapsed, {_MOST_HOURS: repeated} if repeated else {})
+            )
     return None
+
+
+def _repeated_hour(hours: pl.Series) -> int | None:
+    """The hour that is given again as the 25th, where that stands in its place in the night."""
+    before, after = hours.shift(1), hours.shift(-1)
+    return next(map(int, before.filter((hours == _MOST_HOURS) & (after == before + 1))), None)
 
 
 def _with_ends_noticed(timing: Timing, sample: pl.DataFrame, layout: Layout) -> Timing:

@@ -1,7 +1,7 @@
 """When each row of a table is, from the columns that say so."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -35,11 +35,12 @@ class Periods:
     minutes: int
     elapsed: bool
     """Counted from midnight whatever the clock shows, so that a day may have more or fewer of them."""
+    renumbered: Mapping[int, int] = field(default_factory=dict)
 
 
 def period_numbers(cells: pl.Series) -> pl.Series:
-    """From `7` or `HE07`."""
-    return parse_numbers(cells.cast(pl.String).str.replace(r"^[A-Za-z ]+", ""), ".")
+    """From `7`, `HE07` or `2*`."""
+    return parse_numbers(cells.cast(pl.String).str.replace_all(r"^[A-Za-z ]+|[*]$", ""), ".")
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ class Timing:
             time, end = split_ranges(time)
         day_us = self._day_us(cells[self.date]) if self.date else None
         if self.periods and day_us is not None:
-            since_us = (period_numbers(time) - self.periods.first) * self.periods.minutes * MINUTE_US
+            numbers = period_numbers(time).replace(self.periods.renumbered)
+            since_us = (numbers - self.periods.first) * self.periods.minutes * MINUTE_US
             since_us = since_us.cast(pl.Int64, strict=False).set(~since_us.is_between(0, DAY_US + 60 * MINUTE_US), None)
             return pl.select(clock_us=day_us + since_us, offset_s=pl.lit(None, pl.Int64), since_us=since_us), None
         start = parse_stamps(time, self.dates) if day_us is None else self._on_day(day_us, time)

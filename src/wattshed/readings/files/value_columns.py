@@ -12,7 +12,7 @@ from wattshed.readings.files import words
 from wattshed.readings.files.errors import NotReadingsError, other_commodity
 from wattshed.readings.files.facts import Facts
 from wattshed.readings.files.layouts import Layout, listed
-from wattshed.readings.files.numbers import is_blank, unit_in_cells
+from wattshed.readings.files.numbers import is_blank, parse_numbers, unit_in_cells
 from wattshed.readings.files.roles import Columns
 from wattshed.readings.files.tables import Table, as_written
 
@@ -22,11 +22,12 @@ EXAMINED_COLUMNS = 60
 _SUSPECT_WHOLE_KWH = 20
 _MANY_COLUMNS = 8
 _MOST_PHASES = 3
+_LEAST_EXCESS = 1.05
 
 
 def names_a_value(name: str) -> bool:
     named = words.plain(as_written(name))
-    patterns = (words.IMPORT, words.EXPORT, words.ENERGY, words.VALUE, words.POWER, words.NET, words.MAINS)
+    patterns = (words.IMPORT, words.EXPORT, words.ENERGY, words.VALUE, words.POWER, words.NET, words.MAINS, words.GRID)
     money = re.search(r"(?i)[$£€]|(?:/|\bper )\s*[km]wh", name)
     spoken_of = words.unit_in(named) or any(pattern.search(named) for pattern in patterns)
     return bool(spoken_of) and not money and words.flow_of(named) != "other"
@@ -42,7 +43,7 @@ def with_values(columns: Columns, numeric: list[str], table: Table, sample: pl.D
     drawn = _drawn_among(examined, sample)
     exported = _parts_or_whole([name for name in examined if _flow(name) == "export"], sample)
     others = [name for name in examined if name not in drawn + exported and _may_be_meter(name)]
-    if not columns.meter and _are_meters(others, drawn + exported, drawn):
+    if not columns.meter and _are_meters(others, drawn + exported, drawn) and not _exceeds(sample, drawn, others):
         meters = [name for name in numeric if _may_be_meter(name)]
         left_out = sorted(filter(as_written, {*numeric} - {*meters}))
         return replace(columns, drawn=tuple(meters), wide=True, left_out=tuple(left_out))
@@ -52,8 +53,11 @@ def with_values(columns: Columns, numeric: list[str], table: Table, sample: pl.D
         drawn = numeric
     if not drawn + exported:
         raise _no_values(table, numeric, columns)
-    # Net is import less export already.
-    exported = [] if drawn and _flow(drawn[0]) == "net" else exported
+    # Net is import less export already, and so is a column called grid beside what was generated.
+    gross = all(words.GROSS.search(words.plain(name)) for name in exported)
+    exported = (
+        [] if drawn and (_flow(drawn[0]) == "net" or (gross and words.GRID.search(words.plain(drawn[0])))) else exported
+    )
     return replace(columns, drawn=tuple(drawn), exported=tuple(exported))
 
 
@@ -72,6 +76,14 @@ def _are_meters(unknown: Sequence[str], known: Sequence[str], drawn: Sequence[st
     # One plainly named column among a few others is the readings; among many, it is a meter called `Load` or `Solar`.
     unsure = len(unknown) >= _MANY_COLUMNS and not any(map(words.unit_in, drawn))
     return len(unknown) > 1 and (unsure or all(words.TOTAL.search(words.plain(name)) for name in drawn))
+
+
+def _exceeds(sample: pl.DataFrame, totals: Sequence[str], parts: Sequence[str]) -> bool:
+    """Whether a total is more than the few columns beside it, which makes it a meter and them some of its circuits."""
+    if len(totals) != 1 or not words.TOTAL.search(words.plain(totals[0])) or len(parts) >= _MANY_COLUMNS:
+        return False
+    total, *rest = (float(parse_numbers(sample[name], None).fill_nan(None).sum()) for name in (*totals, *parts))
+    return total > _LEAST_EXCESS * sum(rest) > 0
 
 
 def _flow(name: str) -> words.Flow | None:

@@ -26,11 +26,11 @@ class Unit:
     power: bool
 
 
-KWH, WATT = Unit("kWh", 1, False), Unit("W", 1000, True)
+KWH, WH, WATT = Unit("kWh", 1, False), Unit("Wh", 1000, False), Unit("W", 1000, True)
 UNITS = {
     KWH: re.compile(r"kwhs?|\bk wh\b|kilo ?watt ?(?:hour|hr|heure|uur|stunde)s?|\bkw h\b"),
     Unit("MWh", 0.001, False): re.compile(r"mwh|\bm wh\b|mega ?watt ?hours?"),
-    Unit("Wh", 1000, False): _any("wh|watt ?hours?"),
+    WH: _any("wh|watt ?hours?"),
     Unit("kW", 1, True): _any("k ?w|kwatts?|kilo ?watts?"),
     Unit("MW", 0.001, True): _any("mw|mega ?watts?"),
     WATT: _any("w|watts?"),
@@ -63,9 +63,9 @@ MINUTES_NAME = re.compile(
     r"(?: (?:in |en )?(?:minutes|mins?|seconds|secs?|s))?"
 )
 PERIOD_NAME = re.compile(r"(?:settlement |trading )?(?:period|interval|slot|half hour)(?: number| no| id)?|hh|sp")
-HOUR_NAME = re.compile(r"(?:hour|hr|heure|uur|stunde)(?: (?:end|ending|beginning|start|starting|of day))?|he")
+HOUR_NAME = re.compile(r"(?:hours?|hr|heure|uur|stunde)(?: (?:end|ending|beginning|start|starting|of day))?|he")
 YEAR_MONTH_DAY = ("year|yyyy|yr|annee|jaar|jahr", "month|mo|mois|maand|monat", "day|day of month|dd|jour|dag|tag")
-HOUR_MINUTE = ("hour|hr|heure|uur|stunde", "minute|min|minuut")
+HOUR_MINUTE = ("hours?|hr|heure|uur|stunde", "minutes?|mins?|minuut")
 ZONE_NAME = re.compile(r"(?:(?:utc|gmt|tz|time ?zone) )?offset|tz|time ?zone")
 CHANNEL_NAME = re.compile(
     r"(?:meter |energy |nmi )?(?:channel|register|registre|direction|suffix|flow|flow direction|obis|phase)"
@@ -94,6 +94,7 @@ IMPORT = _any(
     r"import\w*|consum\w*|consomm\w*|conso?|usage|use|used|delivered|offtake|afname|levering|verbruik|\w*verbrauch"
     r"|\w*bezug|soutir\w*|prelevement|forward|e\d|gc|cl|1 8 \d|bought|purchased"
 )
+GRID = re.compile(r"^grid(?: [km]?wh?)?$")
 AT_THE_GRID = _any(r"import\w*|export\w*|grid")
 GROSS = _any(r"generat\w*|produc\w*|prod|solar|pv|erzeugung")
 DIRECTION = re.compile(
@@ -131,7 +132,7 @@ OTHER_SENSOR = re.compile(
     r"|monthly|apparent power)(?: (?:total|\d+))?$"
 )
 _FLOW_NAME = _any(r"direction|flow|gen|generation")
-_ESTIMATE = re.compile(r"^[esf]\d*$|^est$|estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
+_ESTIMATE = re.compile(r"^[esf]\d*$|^est$|(?<!no[tn] )estim|geschat|substitut|ersatz|interpol|provisional|voorlopig")
 _COMMODITIES = {
     "water": _any(r"water|eau|wasser|gallons?|gal|litres?|liters?"),
     "gas": _any(r"gas|gaz|aardgas|erdgas|therms?"),
