@@ -9,7 +9,7 @@ from forecast_data import ZONES, fleet_by_size
 
 import wattshed
 
-# Each fleet's last weeks, and where it has one, another season that played no part in choosing the method.
+# Each fleet's last weeks, and where it has one, another season.
 PERIODS = [
     ("swiss", 0),
     ("london", 0),

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from wattshed.arima import Order, fit
 from wattshed.forecasting.fading import fading_means
-from wattshed.forecasting.signals import read_signals
+from wattshed.forecasting.signals import SHAPES, read_signals
 from wattshed.forecasting.timeline import Rows, Timeline
+from wattshed.report.forecast import forecast_findings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -83,11 +84,29 @@ def test_exports_are_forecast_below_zero_and_idle_hours_at_zero():
     assert forecast.kwh[1, :5].max() < 0.02
 
 
-def test_a_step_in_level_shows_in_the_forecast_within_hours():
+def test_a_series_that_only_exports_is_never_forecast_to_draw():
+    sun = np.maximum(np.sin((np.arange(KNOWN) % DAY - 6) * np.pi / 12), 0)
+    clouds = np.repeat(np.random.default_rng(0).random(KNOWN // DAY), DAY)
+    assert predict(np.array([-3 * sun * clouds, noisy(TRUTH[:KNOWN])[0]])).kwh_high[0].max() == 0
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_a_step_in_level_is_followed_within_hours(factor):
     kwh = noisy(TRUTH[:KNOWN], noise=0.1)
-    kwh[:, -10:] *= 2
+    kwh[:, -10:] *= factor
     # These hours have not yet been seen at the new level, so like days alone would give 1.
-    assert predict(kwh).kwh[0, :14].sum() / TRUTH[KNOWN : KNOWN + 14].sum() > 1.4
+    level = predict(kwh).kwh[0, :14].sum() / TRUTH[KNOWN : KNOWN + 14].sum()
+    assert 0.75 < (level - 1) / (factor - 1) < 1.1
+
+
+def test_changes_are_followed_most_at_the_hours_where_they_have_lasted():
+    rng, hour = np.random.default_rng(0), np.arange(KNOWN) % DAY
+    lasting, passing = np.repeat([rng.normal(0, 1, 35).cumsum(), rng.normal(0, 2, 35)], DAY, 1)
+    values = lasting * (abs(hour - 3) < 2) + passing * (abs(hour - 18) < 2)
+    values[-DAY:] = values[-2 * DAY : -DAY] + 6 * ((abs(hour - 3) < 2) | (abs(hour - 18) < 2))[:DAY]
+    signals = read_signals(values, Timeline.after(grid_of(KNOWN), DAY, None), None)
+    extra = signals.shapes[list(SHAPES).index("hours whose changes last"), -1]
+    assert extra[3] > 0 > extra[18]
 
 
 def test_events_are_kept_out_of_the_fit():
@@ -134,6 +153,23 @@ def test_bands_hold_nine_intervals_in_ten():
     known = KNOWN + 2 * DAY
     forecast, actual = predict(kwh[:, :known]), kwh[:, known : known + DAY]
     assert 0.85 < ((forecast.kwh_low[:-1] <= actual) & (actual <= forecast.kwh_high[:-1])).mean() < 0.95
+
+
+def test_bands_widen_after_a_rough_day_and_not_after_an_old_one():
+    widths_kwh = []
+    for days_ago in (1, 8):
+        kwh, rough = noisy(TRUTH[:KNOWN]), slice(KNOWN - days_ago * DAY, KNOWN - (days_ago - 1) * DAY)
+        kwh[:, rough] = noisy(TRUTH[rough], noise=0.12, seed=1)
+        forecast = predict(kwh)
+        widths_kwh.append((forecast.kwh_high - forecast.kwh_low)[0].sum())
+    assert widths_kwh[0] > 1.5 * widths_kwh[1]
+
+
+def test_the_energy_is_compared_only_with_a_day_of_the_same_meters():
+    kwh = noisy(TRUTH[:KNOWN], 2)
+    assert "1 day earlier" in " ".join(forecast_findings(predict(kwh), {}))
+    kwh[0, -20:] = np.nan
+    assert "earlier" not in " ".join(forecast_findings(predict(kwh), {}))
 
 
 def test_many_spiky_meters_do_not_shrink_the_total():

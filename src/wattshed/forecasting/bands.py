@@ -4,20 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattshed.core.arrays import Floats
+from wattshed.core.arrays import Bools, Floats
+from wattshed.forecasting.fading import fading_means
 from wattshed.forecasting.scaling import Scale
-from wattshed.forecasting.timeline import Paths, Stage, Timeline
+from wattshed.forecasting.timeline import Paths, Rows, Stage, Timeline
 
 TAILS = (0.05, 0.95)
 NORMAL_TAILS = np.array([[-1.645], [1.645]])
-ERROR_MEMORY_DAYS = 21.0
+ERROR_MEMORY_DAYS = 18.0
 # Errors grow with the load, but not in proportion.
 BAND_KNEE_SHARE = 1.0
 FEWEST_ERROR_DAYS = 1.5
 # Neighbouring leads share their errors, over this many of the tried leads plus this share of the way from the first.
 LEADS_SHARED, LEADS_SHARED_GROWTH = 0.5, 0.25
-# The forecaster was fitted on these errors, so those to come are larger: by this, plus this many days over those tried.
-OPTIMISM, OPTIMISM_DAYS = 0.03, 2.0
+# Rough days come in spells: the errors of the last hours and days (these memories) set these shares of the width.
+SPELL_MEMORIES_DAYS, SPELL_SHARES = (0.4, 1.5), np.array([0.25, 0.3])
+# A few weeks say little of which side the next surprise is on, so each tail takes this share from the other.
+MIRRORED_SHARE = 0.3
+# The forecaster was fitted on these errors, so those to come are larger: by this many days over those tried, and by
+# up to this much where a forecast's errors move together, which leaves few independent ones to learn from.
+OPTIMISM_DAYS, OPTIMISM = 2.0, 0.25
 SMALLEST_ERROR = 1e-9
 
 
@@ -44,7 +50,7 @@ def band(history_kwh: Floats, paths: list[Paths], timeline: Timeline) -> Band:
 
 
 def _margins(errors: Floats, stage: Stage, timeline: Timeline) -> Floats | None:
-    """(2, wanted leads). An error's size is a factor for its lead times one for its time of day."""
+    """(2, wanted leads). An error's size is the product of factors for its lead, time of day and spell."""
     trials, wanted, seen = stage.trials, stage.wanted, ~np.isnan(errors)
     origins_per_day = len(trials.origins) * timeline.slots / max(timeline.known - timeline.origins[0], 1)
     days = seen.sum() / len(trials.leads) / max(origins_per_day, 1)
@@ -62,11 +68,26 @@ def _margins(errors: Floats, stage: Stage, timeline: Timeline) -> Floats | None:
         for part in (sizes, weights * by_lead)
     )
     by_slot = found / expected
-    tails = _weighted_quantiles((errors / (by_lead * by_slot[slot]))[seen], weights[seen])
-    size = np.interp(wanted.leads, trials.leads, by_lead) * by_slot[timeline.grid.slot[wanted.targets[0]]]
+    relative = np.nan_to_num(errors) / (by_lead * by_slot[slot])
     days_ahead = 1 + trials.leads[0] / timeline.slots
-    margins: Floats = tails[:, None] * size * (1 + OPTIMISM + OPTIMISM_DAYS * np.sqrt(days_ahead) / days)
+    by_spell = 1 + (_roughness(relative, seen, trials, timeline) - 1) / days_ahead
+    tails = _weighted_quantiles((relative / by_spell[:-1, None])[seen], weights[seen])
+    tails -= MIRRORED_SHARE * tails.sum()
+
+    together = np.abs(relative.sum(1)).sum() / (np.abs(relative).sum() + SMALLEST_ERROR)
+    widening = 1 + OPTIMISM * together**2 + OPTIMISM_DAYS * np.sqrt(days_ahead) / days
+    size = np.interp(wanted.leads, trials.leads, by_lead) * by_slot[timeline.grid.slot[wanted.targets[0]]]
+    margins: Floats = tails[:, None] * size * by_spell[-1] * widening
     return margins
+
+
+def _roughness(relative: Floats, seen: Bools, trials: Rows, timeline: Timeline) -> Floats:
+    """For each of the timeline's origins, the size of the errors that had just come to light. 1 is usual."""
+    sums, counts = (np.bincount(trials.targets[seen], part, timeline.known) for part in (np.abs(relative[seen]), None))
+    sizes = sums / np.where(counts > 0, counts, np.nan)
+    recent = fading_means(sizes, np.array(SPELL_MEMORIES_DAYS) * timeline.slots).after[:, timeline.origins - 1]
+    roughness: Floats = 1 + SPELL_SHARES @ np.nan_to_num(recent - 1)
+    return roughness
 
 
 def _weighted_quantiles(values: Floats, weights: Floats) -> Floats:

@@ -89,10 +89,10 @@ class LikeDays:
         days_ahead = 1 + stage.wanted.leads[0] / timeline.slots
         weights = timeline.recency(trials, BLEND_MEMORY_DAYS) * ~np.isnan(errors)
         weights *= OBSERVATIONS_PER_DAY * days / (days_ahead * max(errors.size, 1))
-        blend = robust_ridge(past, np.nan_to_num(errors).ravel(), weights.ravel(), _PRIOR, _STIFFNESS).astype(
-            np.float32
-        )
-        tried = past_base + (blend @ past).reshape(past_base.shape)
+        learned = robust_ridge(past, np.nan_to_num(errors).ravel(), weights.ravel(), _PRIOR, _STIFFNESS)
+        # Weights learned on steady days miss or overshoot a step, so once one has held they give way to the prior.
+        blend = learned + series.signals.step_held * (_PRIOR - learned)
+        tried = past_base + (learned.astype(np.float32) @ past).reshape(past_base.shape)
         if self.weather:
             tried[~self.weather.measured[trials.targets]] = np.nan
         return Paths(series.scale.expand(tried), series.scale.expand(base[0] + blend @ now))

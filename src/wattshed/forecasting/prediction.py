@@ -24,8 +24,8 @@ from wattshed.readings.loads import GroupLoads
 RECENT_DAYS = 7
 # Weather is used if it covers this many days, and half of the history's last four weeks.
 FEWEST_WEATHER_DAYS, WEATHER_WINDOW_DAYS = 5, 28
-# The groups' sum may stray from the total's own forecast by this share of the total's band.
-COHERENCE_TOLERANCE = 0.1
+# The groups' sum meets the total's own forecast half-way, and strays from it by at most this share of the total's band.
+COHERENCE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class GroupForecast:
     kwh_high: Floats
     recent_kwh: Floats
     """The load in the intervals just before `grid`, up to a week of them; NaN where it was not read."""
+    recent_complete: Bools
+    """Where the total in `recent_kwh` is of about the same meters as the forecast."""
     models: Sequence[str]
     """What forecast each series."""
     notes: Sequence[str]
@@ -102,9 +104,10 @@ def forecast_groups(loads: GroupLoads, names: Sequence[str], settings: ForecastS
         *notes.about_series(kept_names, [rows[row].fallbacks for row in kept]),
     ]
     recent_kwh = history.actual_kwh[kept, -RECENT_DAYS * timeline.slots :]
+    complete = np.abs(history.reported[-1, -recent_kwh.shape[1] :] - 1) <= notes.NOTABLE_CHANGE
     models = [rows[row].model for row in kept]
     return GroupForecast(
-        grid, kept_names, kwh[kept], low_kwh[kept], high_kwh[kept], recent_kwh, models, sentences, settings
+        grid, kept_names, kwh[kept], low_kwh[kept], high_kwh[kept], recent_kwh, complete, models, sentences, settings
     )
 
 
@@ -154,18 +157,19 @@ def _forecast_row(forecaster: Callable[[Floats], Outlook], timeline: Timeline, h
 def _make_coherent(kwh: Floats, low_kwh: Floats, high_kwh: Floats, history: History, *, trust_total: bool) -> None:
     """Make the groups sum to the total, in place.
 
-    Each forecast is a median, and the medians of many small, spiky groups add up to too little. So where their sum
-    strays far from the total's own forecast, the groups make up the difference, the least certain ones most.
+    The sum and the total's own forecast err differently, so their mean beats both. But each forecast is a median, and
+    the medians of many small, spiky groups add up to too little, so far apart the total is believed. The groups make
+    up the difference by their variances.
     """
     width_kwh = high_kwh - low_kwh
     floor_kwh = np.where((history.kwh < 0).any(1, keepdims=True), -np.inf, 0)
+    ceiling_kwh = np.where((history.kwh > 0).any(1, keepdims=True), np.inf, 0)
     if trust_total:
         gap_kwh, tolerance_kwh = kwh[-1] - kwh[:-1].sum(0), COHERENCE_TOLERANCE * width_kwh[-1]
-        all_widths_kwh = width_kwh[:-1].sum(0)
-        shares = width_kwh[:-1] / np.where(all_widths_kwh > 0, all_widths_kwh, np.inf)
-        kwh[:-1] = np.maximum(
-            kwh[:-1] + shares * (gap_kwh - gap_kwh.clip(-tolerance_kwh, tolerance_kwh)), floor_kwh[:-1]
-        )
+        moved_kwh = gap_kwh - (gap_kwh / 2).clip(-tolerance_kwh, tolerance_kwh)
+        variances = width_kwh[:-1] ** 2
+        shares = variances / np.where(variances.any(0), variances.sum(0), np.inf)
+        kwh[:-1] = np.clip(kwh[:-1] + shares * moved_kwh, floor_kwh[:-1], ceiling_kwh[:-1])
     kwh[-1] = kwh[:-1].sum(0)
     np.minimum(low_kwh, kwh, out=low_kwh)
     np.maximum(high_kwh, kwh, out=high_kwh)

@@ -27,12 +27,14 @@ class Scale:
         exports = np.nansum(np.minimum(history_kwh, 0)) < -NOTABLE_EXPORTS * np.nansum(np.abs(history_kwh))
         knee_kwh = (EXPORTER_KNEE_SHARE if exports else knee_share) * float(np.nanmean(np.abs(history_kwh))) or 1.0
         low, high = np.arcsinh(np.array([np.nanmin(history_kwh), np.nanmax(history_kwh)]) / knee_kwh)
-        return cls(knee_kwh, 0.0 if low >= 0 else low - HEADROOM, high + HEADROOM)
+        if low >= 0:
+            return cls(knee_kwh, 0.0, high + HEADROOM)
+        return cls(knee_kwh, low - HEADROOM, high + HEADROOM if high > 0 else 0.0)
 
     def compress(self, kwh: Floats) -> Floats:
         values: Floats = np.arcsinh(kwh / self.knee_kwh)
         return values
 
     def expand(self, values: Floats) -> Floats:
-        """Back to kWh. A series that has never been negative stays so."""
+        """Back to kWh. A series that has only drawn, or only exported, keeps doing so."""
         return self.knee_kwh * np.sinh(np.clip(values, self.lowest, self.highest))

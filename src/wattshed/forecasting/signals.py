@@ -25,6 +25,10 @@ LEVEL_MEMORIES_HOURS = (0.01, 1.0, 4.0, 120.0)
 REPEATED_SHARE, REPEATED_MEMORY_DAYS = 0.3, 2.0
 # A step is a gap between the levels of two memories. It counts in full at the larger multiple of the usual gap.
 STEP_MEMORIES_HOURS, STEP_MULTIPLES, USUAL_GAP_HOURS = (3.5, 48.0), (2.3, 4.5), 480.0
+# A step has held once it has outlasted a demand-response event or an evening's upset.
+STEP_HELD_HOURS = 6.0
+# Slopes by time of day are learned over this long, and shrunk as if by this much more data that shows no difference.
+SLOPE_MEMORY_DAYS, SLOPE_SHRINKAGE = 25.0, 0.5
 # Keeps a ratio defined for a series without noise.
 TINY = 1e-6
 BIAS_UNIT = 0.1
@@ -42,7 +46,8 @@ class Signal(NamedTuple):
     """The precision of the prior."""
 
 
-# The smooth part and the detail of a day's shape, in the order in which `read_signals` stacks them.
+# The smooth part and the detail of a day's shape, in the order in which `read_signals` stacks them. Blurred detail
+# tells a load that switches on the minute from one whose time wanders.
 SHAPES = {
     "yesterday": Signal(0.15, shared=True),
     "last days": Signal(0.25, shared=True),
@@ -54,6 +59,10 @@ SHAPES = {
     "last weeks' detail": Signal(0.1),
     "detail of days like yesterday": Signal(0.15),
     "usual detail": Signal(-0.1),
+    "yesterday's detail, blurred": Signal(0.0),
+    "last days' detail, blurred": Signal(0.0),
+    "usual detail, blurred": Signal(0.0),
+    "hours whose changes last": Signal(0.25),
 }
 # Several signals may read one level, to let its weight fall with the lead as the data wants.
 LEVELS = [
@@ -88,6 +97,8 @@ class Signals:
     """(origins, slots): ARIMA's forecast, for the next day, of what the usual day and the last day's level leave."""
     order: arima.Order | None
     """None where there are too few values for ARIMA."""
+    step_held: float
+    """From 0 to 1: how clearly the last hours before the present all show a step."""
 
     def at(self, rows: Rows) -> tuple[Floats, Floats]:
         """The usual day (origins, leads) and `SIGNALS` (signals, origins, leads) for these forecasts."""
@@ -119,13 +130,19 @@ def read_signals(values: Floats, timeline: Timeline, order: arima.Order | None) 
     left = values - usual_means.before[0]
     day_level = _running_mean(left, timeline.slots)[last]
     change_of_shape = left - fading_means(left, [timeline.slots]).after[0]
-    left -= REPEATED_SHARE * _or_zero(fading_means(change_of_shape, [REPEATED_MEMORY_DAYS], slot).before[0])
+    earlier_change = _or_zero(fading_means(change_of_shape, [REPEATED_MEMORY_DAYS], slot).before[0])
+    lasting = _extra_slopes(change_of_shape, earlier_change, timeline) * (smooth[:2] + detail[:2]).sum(0)
+    shapes = np.concatenate([smooth, detail, detail[[0, 1, -1]] @ timeline.blurrer, [lasting]])
+
+    left -= REPEATED_SHARE * earlier_change
     faded = fading_means(left, np.array(LEVEL_MEMORIES_HOURS) / hours).after[:, last] - day_level
     readings = dict(zip(("latest", "hour", "hours", "days"), faded, strict=True))
-    readings |= {"day": day_level, "step": _step(left, hours)[last], "bias": np.full(len(last), BIAS_UNIT)}
+    gap, certainty = _step(left, hours)
+    readings |= {"day": day_level, "step": (gap * certainty)[last], "bias": np.full(len(last), BIAS_UNIT)}
     levels = _or_zero(np.array([readings[name] for name, _ in LEVELS], np.float32))
     remainder, order = _forecast_remainder(left - _running_mean(left, timeline.slots), timeline, order)
-    return Signals(timeline, usual, np.concatenate([smooth, detail]), levels, remainder.astype(np.float32), order)
+    step_held = float(_or_zero(certainty[-round(STEP_HELD_HOURS / hours) - 1 :]).min())
+    return Signals(timeline, usual, shapes, levels, remainder.astype(np.float32), order, step_held)
 
 
 def _at_origins(means: Floats, timeline: Timeline) -> Floats:
@@ -153,6 +170,19 @@ def _days_like(yesterdays: Floats, timeline: Timeline) -> Floats:
     return like
 
 
+def _extra_slopes(effect: Floats, cause: Floats, timeline: Timeline) -> Floats:
+    """(origins, slots): how much more `effect` has followed `cause` around each time of day than over the whole day.
+
+    A timer's new hours last, for example, where an evening's extra cooking does not.
+    """
+    moments = [fading_means(cause * other, [SLOPE_MEMORY_DAYS], timeline.grid.slot).after for other in (effect, cause)]
+    products, squares = _or_zero(_at_origins(np.concatenate(moments), timeline)) @ timeline.smoother
+    mean_square = squares.mean(1, keepdims=True) + TINY**2
+    slope = products.mean(1, keepdims=True) / mean_square
+    extra: Floats = (products - slope * squares) / (squares + SLOPE_SHRINKAGE * mean_square)
+    return extra
+
+
 def _or_zero(values: Floats) -> Floats:
     return np.where(np.isnan(values), 0, values)
 
@@ -165,13 +195,12 @@ def _running_mean(values: Floats, count: int) -> Floats:
     return means
 
 
-def _step(left: Floats, hours: float) -> Floats:
-    """A recent change of level, where it is too large to be the noise that usually dies away."""
+def _step(left: Floats, hours: float) -> tuple[Floats, Floats]:
+    """The recent change of level, and from 0 to 1, how surely it is more than the noise that usually dies away."""
     recent, earlier = fading_means(left, np.array(STEP_MEMORIES_HOURS) / hours).after
     gap = recent - earlier
     usual_gap = fading_means(np.abs(gap), [USUAL_GAP_HOURS / hours]).after[0] + TINY
-    step: Floats = gap * np.interp(np.abs(gap) / usual_gap, STEP_MULTIPLES, [0, 1])
-    return step
+    return gap, np.interp(np.abs(gap) / usual_gap, STEP_MULTIPLES, [0, 1])
 
 
 def _forecast_remainder(

@@ -16,7 +16,7 @@ TRIAL_DAYS, TRIAL_OFFSETS_HOURS = 56, (-3.0, -1.25, 0.0, 1.25, 3.0)
 WARM_UP_DAYS = 7
 # The horizon is cut at these days ahead, and each stage is tried on at most this many evenly spaced leads.
 STAGE_ENDS_DAYS, LEADS_PER_STAGE = (1, 2, 4, 7), 48
-SMOOTHING_HOURS = 1.25
+SMOOTHING_HOURS, BLURRING_HOURS = 1.25, 0.35
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,17 @@ class Timeline:
     @cached_property
     def smoother(self) -> Floats:
         """(slots, slots): days multiplied by this are smoothed around the clock."""
+        return self._gaussian(SMOOTHING_HOURS)
+
+    @cached_property
+    def blurrer(self) -> Floats:
+        """Like `smoother`, but over minutes, or the nearest intervals if those are longer."""
+        return self._gaussian(max(BLURRING_HOURS, self.grid.hours / 2))
+
+    def _gaussian(self, width_hours: float) -> Floats:
         apart = np.abs(np.arange(self.slots) - np.arange(self.slots)[:, None])
         hours = np.minimum(apart, self.slots - apart) * self.grid.hours
-        weights = np.exp(-0.5 * np.minimum(hours / SMOOTHING_HOURS, 8) ** 2)
+        weights = np.exp(-0.5 * np.minimum(hours / width_hours, 8) ** 2)
         return np.asarray(weights / weights[0].sum(), np.float32)
 
     def split(self, days: Floats) -> tuple[Floats, Floats, Floats]:

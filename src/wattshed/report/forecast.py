@@ -119,7 +119,7 @@ def _energy_finding(forecast: GroupForecast) -> str:
     grid, energy_kwh = forecast.grid, forecast.kwh[-1].sum()
     sentence = f"Energy over that time is forecast at {wording.energy(energy_kwh)}"
     days = -(-grid.length // grid.slots_per_day)
-    earlier_kwh = forecast.recent_kwh[-1, -days * grid.slots_per_day :]
+    earlier_kwh = np.where(forecast.recent_complete, forecast.recent_kwh[-1], np.nan)[-days * grid.slots_per_day :]
     before_kwh = earlier_kwh[: grid.length].sum()
     if len(earlier_kwh) < days * grid.slots_per_day or np.isnan(before_kwh):
         return sentence + "."
