@@ -199,6 +199,21 @@ def test_homes(tmp_path, header, row):
     assert home.drop("timestamp").to_dict(as_series=False) == {"mains": watts}
 
 
+@pytest.mark.parametrize(("on_change", "mean_w"), [(True, 290), (False, 1000)])
+def test_a_log_of_changes_is_held_but_outages_are_not(on_change, mean_w):
+    # Three quick readings and then a long wait, sixty times over; and one more reading after a day of silence.
+    seconds = [100 * cycle + second for cycle in range(60) for second in (0, 5, 10)] + [6000, 100_000]
+    watts = ([1900, 2100, 100] if on_change else [1000] * 3) * 60 + [1000, 999]
+    log = pl.DataFrame({"timestamp": [START + timedelta(seconds=second) for second in seconds], "mains": watts})
+    mains = wattshed.convert(log).readings.collect()["mains"]
+    assert (len(mains), mains[:-2].mean()) == (1202 if on_change else 182, pytest.approx(mean_w))
+
+
+def test_a_name_escaped_against_spreadsheets(tmp_path):
+    home = wattshed.convert(saved(tmp_path, lines("timestamp,mains,'=oven", "{t},100,5"))).readings.collect()
+    assert home.columns == ["timestamp", "mains", "=oven"]
+
+
 def test_a_shelly_pro_with_one_phase(tmp_path):
     header = "timestamp,total_act_energy,total_act_ret_energy,max_act_power"
     home = wattshed.convert(saved(tmp_path, lines(header, "{t},{v},1,900", [6, 11, 3], minutes=1))).readings.collect()

@@ -9,7 +9,7 @@ import polars as pl
 from wattshed.core.errors import InputError
 from wattshed.core.progress import log
 from wattshed.readings.files import words
-from wattshed.readings.files.aligning import held, on_one_clock
+from wattshed.readings.files.aligning import held, is_logged_on_change, on_one_clock, with_outages
 from wattshed.readings.files.circuits import Circuits
 from wattshed.readings.files.errors import NotReadingsError
 from wattshed.readings.files.facts import stated_meter
@@ -160,6 +160,11 @@ def _wired(series: Sequence[pl.LazyFrame], wiring: Wiring, layout: Layout) -> pl
     if layout.held:
         changes = {own[1]: rows.collect() for own, rows in zip(names, series, strict=True)}
         rows = held(changes, wiring.mains or list(changes))
+    elif (
+        layout.held is None and len(names) == 1 and names[0][1:] == wiring.mains[:1] and is_logged_on_change(series[0])
+    ):
+        log.info("The power is logged only when it changes, so each value is held until the next.")
+        rows = held({wiring.mains[0]: with_outages(series[0].collect())}, wiring.mains)
     else:
         rows = on_one_clock(series[clock], [*series[:clock], *series[clock + 1 :]])
 

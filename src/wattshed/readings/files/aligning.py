@@ -1,6 +1,7 @@
 """Series that were logged apart, brought into time order and onto one clock."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 import polars as pl
 
@@ -13,6 +14,9 @@ _ROWS_FOR_STEP = 10_000
 _REACH_STEPS = 3
 _LONGEST_HOLD_STEP_S = 60
 _MOST_HELD_ROWS = 5_000_000
+# A logger at a steady rate has a few long steps, its outages; one that waits for a change has many.
+_LONG_STEPS, _LEAST_LONG_COUNT, _LEAST_LONG_SHARE, _MOST_REPEAT_SHARE = 5, 20, 0.02, 0.01
+_LONGEST_QUIET = timedelta(hours=6)
 
 
 def in_time_order(parts: Sequence[tuple[str, pl.LazyFrame]]) -> pl.LazyFrame:
@@ -61,7 +65,8 @@ def _refuse_if_another_circuit(name: str, rows: pl.DataFrame, other_name: str, o
     if len(pairs) > 1 and apart > level / 2:
         raise InputError(
             f"{name} and {other_name} give different readings of {column!r} for the same period. If they are different "
-            "circuits, give the columns different names, or call the file of the mains `mains`."
+            "homes, give each as its own HOME. If they are circuits of one, give the columns different names, or call "
+            "the file of the mains `mains`."
         )
 
 
@@ -77,6 +82,20 @@ def on_one_clock(clock: pl.LazyFrame, others: Sequence[pl.LazyFrame]) -> pl.Lazy
         reach = f"{round(1000 * _REACH_STEPS * (usual_step_s(other) or 1))}ms"
         clock = clock.join_asof(other, on="timestamp", strategy="nearest", tolerance=reach, check_sortedness=False)
     return clock
+
+
+def is_logged_on_change(rows: pl.LazyFrame) -> bool:
+    """Whether a lone series has a row only when its value moves: values do not repeat, and steps are often long."""
+    steps_us, moves = rows.head(_ROWS_FOR_STEP).select(_STAMP.to_physical().diff(), pl.nth(1).diff()).collect()
+    long = (steps_us > _LONG_STEPS * (steps_us.median() or 0)).sum()  # type: ignore[operator]
+    often = long >= max(_LEAST_LONG_COUNT, _LEAST_LONG_SHARE * len(steps_us))
+    return often and (moves == 0).sum() <= _MOST_REPEAT_SHARE * len(moves)
+
+
+def with_outages(changes: pl.DataFrame) -> pl.DataFrame:
+    """Adds a null where a value stands for longer than any home is quiet, so that it is not held."""
+    silent = changes.filter(_STAMP.shift(-1) - _STAMP > _LONGEST_QUIET).select(_STAMP + timedelta(microseconds=1))
+    return pl.concat([changes, silent], how="diagonal").sort("timestamp")
 
 
 def held(changes: dict[str, pl.DataFrame], clock_names: Sequence[str]) -> pl.LazyFrame:

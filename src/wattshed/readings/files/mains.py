@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
+from wattshed.core.tables import unescape_formulas
 from wattshed.readings.files import words
 from wattshed.readings.files.layouts import Layout, matching
 from wattshed.readings.files.tables import as_written
@@ -72,7 +75,7 @@ def _submeter_names(columns: Sequence[str], layout: Layout, as_given: bool) -> d
     """A vendor's `Barn-Water Heater (kWatts)` gives `water_heater`. Repeats are numbered."""
     names = {}
     for column in columns:
-        name = as_written(column) or column
+        name = pl.select(unescape_formulas(pl.lit(as_written(column) or column))).item()
         name = name if words.is_rated(name, surely=as_given) else words.without_unit(name)
         if layout.circuit and (found := re.search(layout.circuit, name)):
             name = found[found.lastindex or 0]
