@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import subprocess
 import sys
 import tempfile
@@ -58,6 +59,7 @@ def frame_seconds(jobs: list[tuple[str, str, dict[str, object]]]) -> None:
 
     import wattshed
 
+    logging.disable()
     for function, source, arguments in jobs:
         frame, times = pl.read_parquet(source), []
         while len(times) < 2 and sum(times) < 3:  # a quick job runs again, as its first call loads its modules
@@ -79,7 +81,9 @@ def print_table(title: str, sizes: tuple[int, ...], make, jobs_of) -> None:
             child = [sys.executable, __file__, "--frames", json.dumps(list(jobs.values()), default=str)]
             in_python = subprocess.run(child, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
         for name, frame_s in zip(jobs, in_python, strict=True):
-            cells.setdefault(name, []).append(" / ".join(f"{s:.1f}" for s in [*seconds[name], float(frame_s)]))
+            cells.setdefault(name, []).append(
+                " / ".join(f"{s:.{1 + (s < 0.095)}f}" for s in [*seconds[name], float(frame_s)])
+            )
     print(f"| {title} | " + " | ".join(f"{size:,}" for size in sizes) + " |\n|---|" + "--:|" * len(sizes))
     print("".join(f"| {name} | {' | '.join(row)} |\n" for name, row in cells.items()))
 

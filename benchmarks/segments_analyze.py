@@ -7,46 +7,32 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from measuring import TZ, WATTSHED, measure
+from measuring import TZ, WATTSHED, measure, simulate_fleet
 
 SCRIPT = Path(__file__).with_name("segments_script.py")
-PEER_PYTHON = [
-    "uv",
-    "run",
-    "--quiet",
-    "--no-project",
-    "--isolated",
-    "--with",
-    "statsforecast,scikit-learn,pandas",
-    "python",
-]
+PEER_PYTHON = "uv", "run", "-q", "--no-project", "--isolated", "--with", "statsforecast,scikit-learn,pandas", "python"
+DAYS = 28
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--meters", type=int, default=10_000)
-    parser.add_argument("--days", type=int, default=28)
-    arguments = parser.parse_args()
+    parser.add_argument("--meters", type=int, nargs="+", default=[1_000, 10_000, 30_000])
+    fleets = parser.parse_args().meters
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        # Warm both up, so that neither installing nor compiling is timed.
-        measure(*PEER_PYTHON, "-c", "import statsforecast.models, sklearn.cluster")
-        for name, meters in {"small": 50, "large": arguments.meters}.items():
-            size = "--meters", meters, "--days", arguments.days, "--minutes", 30
-            measure(WATTSHED, "simulate", "fleet", *size, "--tz", TZ, "--quiet", "--out", folder / name)
-        measure(WATTSHED, "analyze", folder / "small/readings.csv", "--tz", TZ, "--quiet", "--out", folder / "ours")
-
-        source = folder / "large/readings.csv"
-        size_mb = source.stat().st_size / 1e6
-        ours = measure(WATTSHED, "analyze", source, "--tz", TZ, "--quiet", "--out", folder / "ours")
-        theirs = measure(*PEER_PYTHON, SCRIPT, source, TZ, folder / "theirs")
-
-    print(f"{arguments.meters:,} simulated meters, {arguments.days} days at 30 minutes: a CSV of {size_mb:,.0f} MB.\n")
-    print("| | seconds | peak GB |\n|---|---:|---:|")
-    print(f"| `wattshed analyze` | {ours[0]:.1f} | {ours[1]:.2f} |")
-    print(f"| pandas, scikit-learn and statsforecast | {theirs[0]:.1f} | {theirs[1]:.2f} |")
-    print(f"| ratio | {theirs[0] / ours[0]:.1f}x | {theirs[1] / ours[1]:.1f}x |")
+    print(f"| Meters, {DAYS} days at 30 min | CSV | `analyze` | The script | Faster by | Smaller by |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    measure(*PEER_PYTHON, "-c", "import statsforecast.models, sklearn.cluster")  # installs them
+    for meters in fleets:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = simulate_fleet(Path(scratch), meters, DAYS, 30, "csv")
+            source = folder / "readings.csv"
+            analyze = WATTSHED, "analyze", source, "--tz", TZ, "--quiet", "--out", folder / "ours"
+            if meters == fleets[0]:
+                measure(*analyze)  # compiles
+            ours, theirs = measure(*analyze), measure(*PEER_PYTHON, SCRIPT, source, TZ, folder / "theirs")
+            costs = " | ".join(f"{seconds:.1f} s, {peak_gb:.2f} GB" for seconds, peak_gb in (ours, theirs))
+            ratios = " | ".join(f"{their / our:.1f}x" for our, their in zip(ours, theirs, strict=True))
+            print(f"| {meters:,} | {source.stat().st_size / 1e6:,.0f} MB | {costs} | {ratios} |")
 
 
 if __name__ == "__main__":

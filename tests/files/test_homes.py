@@ -95,7 +95,7 @@ def test_files_continue_each_other_or_are_circuits_by_name(tmp_path):
     months = [saved(tmp_path, later, "b.csv"), saved(tmp_path, minutely("time,power", "{t},{v}"), "a.csv")]
     assert columns(months)["mains"] == WATTS * 2
     fridge = saved(tmp_path, minutely("time,power", "{t},80"), "fridge.csv")
-    with pytest.raises(InputError, match="its own HOME.*circuits of one"):
+    with pytest.raises(InputError, match=r"its own HOME.*circuits of one"):
         columns([months[1], fridge])
     found = columns([fridge, months[1].rename(tmp_path / "mains.csv")])
     assert (found["mains"], found["fridge"]) == (WATTS, [80] * 4)

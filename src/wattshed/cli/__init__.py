@@ -4,6 +4,8 @@ Command modules import nothing heavy, so that `--help` answers at once.
 """
 
 import errno
+import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -62,4 +64,10 @@ def _describe(error: OSError) -> tuple[str, int]:
 def main() -> None:
     # As an exception, `kill` unwinds the stack and so removes scratch files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(run())
+    # wattshed runs its own threads. Those of BLAS would only spin beside them, from the moment that NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries load many objects that are never garbage. Searching them costs a tenth of a small job.
+    gc.set_threshold(200_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -16,7 +16,8 @@ from wattshed.readings.sources import Piece
 
 BUCKETS = 4096
 BATCH_ROWS = 1_000_000
-SHARD_ROWS = 2_000_000
+# Small shards stay in the cache, but each takes a read from every batch, so a larger fleet gets larger ones.
+LEAST_SHARD_ROWS, SHARD_ROWS, USUAL_SHARDS = 500_000, 2_000_000, 100
 _UNSEEN = BUCKETS
 
 Keep = Callable[[Column], Stored]
@@ -138,9 +139,10 @@ def share_out(pieces: Sequence[Piece], source_names: Sequence[str], exact: bool)
 
 
 def shard_buckets(rows_per_bucket: Ints) -> list[range]:
-    """Cut the buckets into runs of about `SHARD_ROWS` rows. Only the data decides, never memory or threads."""
+    """Cut the buckets into runs of up to about `SHARD_ROWS` rows. Only the data decides, never memory or threads."""
+    shard_rows = min(SHARD_ROWS, max(LEAST_SHARD_ROWS, rows_per_bucket.sum() // USUAL_SHARDS))
     used = np.flatnonzero(rows_per_bucket)
-    shard = (np.cumsum(rows_per_bucket) - rows_per_bucket)[used] // SHARD_ROWS
+    shard = (np.cumsum(rows_per_bucket) - rows_per_bucket)[used] // shard_rows
     firsts = used[np.flatnonzero(np.diff(shard, prepend=-1))].tolist()
     return [range(first, end) for first, end in zip(firsts, [*firsts[1:], BUCKETS], strict=False)]
 
