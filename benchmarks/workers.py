@@ -18,11 +18,9 @@ READINGS = METERS * 14 * 96
 
 def moved_bytes(client: Client) -> tuple[int, int]:
     """What the workers have sent so far: to each other, and in all."""
-    logs = client.run(
-        lambda dask_worker: (list(dask_worker.transfer_outgoing_log), dask_worker.transfer_outgoing_bytes_total)
-    )
-    between = sum(sent["total"] for log, _ in logs.values() for sent in log if sent["who"] in logs)
-    return between, sum(total for _, total in logs.values())
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
+    sends = [sent for log in logs.values() for sent in log]
+    return sum(sent["compressed"] for sent in sends if sent["who"] in logs), sum(sent["compressed"] for sent in sends)
 
 
 def main() -> None:

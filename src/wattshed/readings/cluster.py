@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 CONNECT_TIMEOUT_S = 5
 WORKER_TIMEOUT_S = 30
-# Rows cross the network in at most this many parcels per share, each holding several shards.
+# Rows cross the network in at most this many parcels per share, each for shards that stay together.
 MOST_PARCELS = 64
 
 
@@ -42,7 +42,7 @@ class DaskCluster:
         except TimeoutError as error:
             self.close()
             raise InputError(f"The scheduler at {address} has no workers. Run `dask worker {address}`.") from error
-        self._shards: list[Future[Readings]] = []
+        self._shards: list[tuple[Future[list[Readings]], int]] = []
 
     def load(self, shares: Sequence[Share], source_names: Sequence[str]) -> list[Survey]:
         dealt = [self._submit(_deal, share) for share in shares]
@@ -55,13 +55,14 @@ class DaskCluster:
         for first in range(0, len(cuts), per_parcel):
             own = cuts[first : first + per_parcel]
             parcels = [self._submit(_parcel, share, own) for share in dealt]
-            self._shards += [self._submit(_build, index, names, *parcels) for index in range(len(own))]
+            built = self._submit(_build, names, *parcels)
+            self._shards += [(built, index) for index in range(len(own))]
         del dealt, counts  # lets the workers drop the raw rows once they are sorted
-        surveys = [self._submit(Survey.of, shard) for shard in self._shards]
+        surveys = [self._submit(_on_shard, Survey.of, *shard) for shard in self._shards]
         return [survey.result() for survey in track(surveys, "Sorting by meter", len(surveys))]
 
     def run(self, tasks: Sequence[Callable[[Readings], R]]) -> Iterator[R]:
-        futures = (self._submit(task, shard) for task, shard in zip(tasks, self._shards, strict=True))
+        futures = (self._submit(_on_shard, task, *shard) for task, shard in zip(tasks, self._shards, strict=True))
         # Enough ahead to keep every thread busy, without piling results up on the workers.
         running = deque(islice(futures, 8 * max(1, sum(self._client.nthreads().values()))))
         while running:
@@ -84,8 +85,12 @@ def _parcel(dealt: Dealt, cuts: Sequence[range]) -> list[MeterRows | None]:
     return [dealt.extract(buckets) for buckets in cuts]
 
 
-def _build(index: int, source_names: Sequence[str], *parcels: list[MeterRows | None]) -> Readings:
-    return canonical_readings([rows for parcel in parcels if (rows := parcel[index])], source_names)
+def _build(source_names: Sequence[str], *parcels: list[MeterRows | None]) -> list[Readings]:
+    return [canonical_readings([rows for rows in parts if rows], source_names) for parts in zip(*parcels, strict=True)]
+
+
+def _on_shard(task: Callable[[Readings], R], built: list[Readings], index: int) -> R:
+    return task(built[index])
 
 
 def _size_bytes(value: Any) -> int:
