@@ -5,6 +5,7 @@ import sys
 import polars as pl
 
 import wattshed
+from wattshed.cli import app
 
 
 def test_the_demo_runs_every_job(command, tmp_path):
@@ -18,9 +19,14 @@ def test_the_demo_runs_every_job(command, tmp_path):
 
 
 def test_each_command_is_a_python_function_of_the_same_name():
-    from wattshed.cli import app
-
     assert all(callable(getattr(wattshed, name)) for name in app.commands)
+
+
+def test_no_two_commands_share_a_default_folder():
+    commands = [*app.commands.values(), *app.commands["simulate"].commands.values()]
+    defaults = [option.default for command in commands for option in command.params if option.name == "out"]
+    folders = [default for default in defaults if isinstance(default, str)]
+    assert len(set(folders)) == len(folders) > 10
 
 
 def test_help_imports_nothing_heavy():

@@ -124,3 +124,10 @@ def test_weather_is_not_invented_in_long_gaps():
 def test_limits_are_refused_with_the_cause(table, options, message):
     with pytest.raises(InputError, match=message):
         cleaned(table, **options)
+
+
+def test_too_many_readings_are_refused_before_any_is_read(monkeypatch):
+    monkeypatch.setattr(dealing, "MOST_READINGS", 23)
+    monkeypatch.delattr(dealing.Share, "deal")
+    with pytest.raises(InputError, match="about 24 readings"):
+        cleaned(long_table(daily(1)))

@@ -98,7 +98,7 @@ def learn(out: str, **arguments: Any) -> None:
 )
 @options.fleet
 @options.seed
-@options.out_folder()
+@options.out_folder("wattshed-disaggregate")
 @options.quiet
 def disaggregate(out: str, format: str, **arguments: Any) -> None:
     """Split a home's mains by appliance, or find large flexible loads in a utility's interval readings.

@@ -36,7 +36,7 @@ _segments = click.option(
 @_segments
 @forecast_options
 @options.fleet
-@options.out_folder()
+@options.out_folder("wattshed-forecast")
 @options.quiet
 def forecast(out: str, format: str, **arguments: Any) -> None:
     """Forecast each segment and the total, with 90% bands."""
@@ -54,7 +54,7 @@ def forecast(out: str, format: str, **arguments: Any) -> None:
 )
 @click.option("--every", default="24h", show_default=True, metavar="TIME", help="The time between those forecasts.")
 @options.fleet
-@options.out_folder()
+@options.out_folder("wattshed-backtest")
 @options.quiet
 def backtest(out: str, format: str, **arguments: Any) -> None:
     """Score past forecasts beside naive ones."""

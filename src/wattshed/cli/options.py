@@ -28,7 +28,8 @@ def _writable(context: click.Context, _option: click.Parameter, out: str) -> str
     return out
 
 
-def out_folder(default: str = "wattshed-out") -> Callable[[F], F]:
+def out_folder(default: str) -> Callable[[F], F]:
+    """Each command has a default of its own, so that one's report never replaces another's."""
     return together(
         click.option(
             "--out",

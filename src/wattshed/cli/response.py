@@ -33,7 +33,7 @@ _participants = click.option(
 @options.holidays
 @options.fleet
 @options.seed
-@options.out_folder()
+@options.out_folder("wattshed-plan")
 @options.quiet
 def plan(sources: tuple[str, ...], out: str, format: str, **settings: Any) -> None:
     """Choose whom to call, and when, for a demand-response event."""
@@ -55,7 +55,7 @@ def plan(sources: tuple[str, ...], out: str, format: str, **settings: Any) -> No
 @options.weather
 @options.holidays
 @options.fleet
-@options.out_folder()
+@options.out_folder("wattshed-settle")
 @options.quiet
 def settle(sources: tuple[str, ...], out: str, format: str, **settings: Any) -> None:
     """Measure what past demand-response events delivered."""

@@ -38,7 +38,7 @@ _model = click.option(
 @_segment_options
 @forecast_options
 @options.fleet
-@options.out_folder()
+@options.out_folder("wattshed-analyze")
 @options.quiet
 def analyze(out: str, format: str, **arguments: Any) -> None:
     """Segment a fleet, forecast it, and write a report.
@@ -54,7 +54,7 @@ def analyze(out: str, format: str, **arguments: Any) -> None:
 @options.files
 @_segment_options
 @options.fleet
-@options.out_folder()
+@options.out_folder("wattshed-segment")
 @options.quiet
 def segment(out: str, format: str, **arguments: Any) -> None:
     """Group meters that use electricity alike."""
@@ -67,7 +67,7 @@ def segment(out: str, format: str, **arguments: Any) -> None:
 @options.files
 @_model
 @options.fleet
-@options.out_folder("wattshed-assigned")
+@options.out_folder("wattshed-assign")
 @options.quiet
 def assign(out: str, format: str, **arguments: Any) -> None:
     """Place meters in saved segments.
@@ -85,7 +85,7 @@ def assign(out: str, format: str, **arguments: Any) -> None:
 @click.option("--skip-revised", is_flag=True, help="Keep saved days that FILES revise, and do not refuse them.")
 @_certify
 @options.fleet
-@options.out_folder("wattshed-updated")
+@options.out_folder("wattshed-update")
 @options.quiet
 def update(out: str, format: str, **arguments: Any) -> None:
     """Fold new days or meters into saved segments.

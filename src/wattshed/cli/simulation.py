@@ -33,7 +33,7 @@ options.together(
     click.option("--events", type=int, help="How many past events.  [default: one per week]"),
     click.option("--tz", default="Europe/London", show_default=True, metavar="ZONE", help="The meters' time zone."),
     options.seed,
-    options.out_folder("fleet"),
+    options.out_folder("wattshed-fleet"),
     options.quiet,
 )(_fleet)
 options.together(
@@ -41,6 +41,6 @@ options.together(
     click.option("--days", default=7, show_default=True, help="How many days of readings."),
     click.option("--step-s", default=10.0, show_default=True, help="Seconds between readings."),
     options.seed,
-    options.out_folder("home"),
+    options.out_folder("wattshed-home"),
     options.quiet,
 )(_home)

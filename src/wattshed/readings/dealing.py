@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from wattshed.core.arrays import Ints
+from wattshed.core.errors import InputError
 from wattshed.readings.raw import Column, RawRows, group_rows
 from wattshed.readings.scratch import Stored
 from wattshed.readings.sources import Piece
@@ -18,6 +19,8 @@ BUCKETS = 4096
 BATCH_ROWS = 1_000_000
 # Small shards stay in the cache, but each takes a read from every batch, so a larger fleet gets larger ones.
 LEAST_SHARD_ROWS, SHARD_ROWS, USUAL_SHARDS = 500_000, 2_000_000, 100
+# Past this a single bucket would outgrow a shard, and with it the memory budget.
+MOST_READINGS = 8_000_000_000
 _UNSEEN = BUCKETS
 
 Keep = Callable[[Column], Stored]
@@ -133,6 +136,11 @@ class Share:
 
 def share_out(pieces: Sequence[Piece], source_names: Sequence[str], exact: bool) -> list[Share]:
     rows_before = np.cumsum([0, *(piece.rows for piece in pieces)])
+    if rows_before[-1] > MOST_READINGS:
+        raise InputError(
+            f"The files hold about {rows_before[-1]:,} readings, past the limit of {MOST_READINGS:,} in one run. "
+            "Give a shorter period; `update` adds later ones to saved segments."
+        )
     groups = groupby(range(len(pieces)), lambda index: rows_before[index] // BATCH_ROWS)
     shares = [[pieces[index] for index in indices] for _, indices in groups]
     return [Share(share, {piece.source: source_names[piece.source] for piece in share}, exact) for share in shares]
