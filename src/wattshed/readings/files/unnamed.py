@@ -6,7 +6,9 @@ from pathlib import PurePath
 
 import polars as pl
 
+from wattshed.core.errors import InputError
 from wattshed.core.progress import log
+from wattshed.readings.files import words
 from wattshed.readings.files.reader import Part, TableReader
 from wattshed.readings.files.tables import Table
 
@@ -43,6 +45,12 @@ def unnamed_meter_ids(unnamed: Mapping[int, tuple[Table, TableReader]]) -> dict[
         return ids
     namings = sorted((undated, files, folders), key=lambda naming: len(set(naming.values())))
     chosen = next((naming for naming in namings if all(naming.values()) and not _disagree(readings, naming)), paths)
+    by_direction = {words.flow_of(name) == "export": names[source] for source, name in chosen.items()}
+    if len(by_direction) > 1:
+        raise InputError(
+            f"{by_direction[False]} and {by_direction[True]} name no meter, and may be two directions of one. If so, "
+            "call the second one's column export_kwh. If they are separate meters, give --meter-id '{file}'."
+        )
     kind = "folder" if chosen is folders else "file"
     log.info("The files name no meter and differ at the same times, so each %s's name is taken as its meter.", kind)
     return ids | chosen
