@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from readings.fleets import long_table
 from readings.loopback import dask_cluster
+from threadpoolctl import threadpool_info
 
 from wattshed import InputError
 from wattshed.readings import cluster, dealing
@@ -32,6 +33,9 @@ def test_a_worker_killed_mid_run_changes_nothing(tmp_path, many_shards):
     with dask_cluster(workers=2) as address, open_fleet(tmp_path, {"tz": "UTC", "scheduler": address}) as fleet:
         holders = list(fleet.map(lambda _: os.getpid(), "Asking"))
         assert os.getpid() not in holders
+        # More BLAS threads on a worker would reorder its sums.
+        pools = [pool for info in fleet.map(lambda _: threadpool_info(), "Asking") for pool in info]
+        assert all(pool["num_threads"] == 1 for pool in pools if pool["user_api"] == "blas")
         results = fleet.map(copy, "Copying")
         first = next(results)
         os.kill(holders[-1], signal.SIGKILL)

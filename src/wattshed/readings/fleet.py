@@ -13,6 +13,7 @@ import polars as pl
 
 from wattshed.core.errors import InputError
 from wattshed.core.progress import log, track
+from wattshed.core.threads import single_threaded_blas
 from wattshed.readings.budget import Budget
 from wattshed.readings.canonical import Readings
 from wattshed.readings.dealing import share_out
@@ -80,6 +81,7 @@ class Fleet:
         return track(self.machines.run([function] * len(self.surveys)), step, len(self.surveys))
 
 
+@single_threaded_blas()
 def _on_grid(
     function: Callable[[Shard], R],
     grid: TimeGrid,
