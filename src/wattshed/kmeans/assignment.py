@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.arrays import Bools, Floats, Ints, read_only
 from wattshed.core.errors import InputError
 from wattshed.core.jit import kernel
 from wattshed.core.threads import ordered_map
@@ -44,15 +44,8 @@ def shift_to_means(centers: Floats, residuals: Floats, masses: Floats) -> Floats
     return (centers + residuals / np.where(masses > 0, masses, 1)[:, None]).astype(centers.dtype)
 
 
-def kernel_view(values: Floats, dtype: np.dtype | type | None = None) -> Floats:
-    """Contiguous and read-only, so that every kind of array shares one compiled kernel."""
-    view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
 def weights_or_ones(weights: Floats | None, count: int) -> Floats:
-    return kernel_view(np.ones(count) if weights is None else weights, np.float64)
+    return read_only(np.ones(count) if weights is None else weights, np.float64)
 
 
 def weighted_sum(values: Floats, weights: Floats) -> float:
@@ -63,7 +56,7 @@ def weighted_sum(values: Floats, weights: Floats) -> float:
 def sum_by(labels: Ints, values: Floats, n_labels: int | None = None) -> Floats:
     """The total of `values` under each label: `np.bincount` without its copies, and free of the GIL."""
     totals = np.zeros(n_labels or labels.max() + 1)
-    _add_by(labels.astype(np.int32, copy=False), kernel_view(values, np.float64), totals)
+    _add_by(labels.astype(np.int32, copy=False), read_only(values, np.float64), totals)
     return totals
 
 
@@ -106,7 +99,7 @@ def _sweep(points: Floats, weights: Floats, centers: Floats) -> tuple[Ints, Floa
     count, dimensions = points.shape
     if centers.shape[1] != dimensions or not len(centers):
         raise InputError(f"Centres of shape {centers.shape} do not suit points of shape {points.shape}.")
-    centers = kernel_view(centers, points.dtype)
+    centers = read_only(centers, points.dtype)
     with np.errstate(all="ignore"):
         # The most central centre, as one outlier would drag their mean far from most points.
         origin = centers[np.abs(centers - centers.mean(0)).sum(1).argmin()]
@@ -125,7 +118,7 @@ def _sweep(points: Floats, weights: Floats, centers: Floats) -> tuple[Ints, Floa
 
 def sum_residuals(points: Floats, weights: Floats, labels: Ints, centers: Floats) -> Floats:
     """Per centre, the weighted sum of (point - centre), which unlike a sum of points loses nothing to an offset."""
-    centers = kernel_view(centers, points.dtype)
+    centers = read_only(centers, points.dtype)
 
     def sum_chunk(rows: Floats, chunk: slice, sums: Floats) -> None:
         add_residuals(rows, weights[chunk], labels[chunk], centers, sums)
@@ -140,7 +133,7 @@ def _sum_over_chunks(add_chunk: Callable[[Floats, slice, Floats], None], points:
 
     def sum_chunk(chunk: slice) -> Floats:
         sums = _aligned_zeros(n_sums, dimensions, points.dtype)
-        add_chunk(kernel_view(points[chunk]), chunk, sums)
+        add_chunk(read_only(points[chunk]), chunk, sums)
         return sums
 
     total = np.zeros((n_sums, dimensions))
@@ -171,7 +164,7 @@ def trim(squared_distances: Floats, weights: Floats, outlier_fraction: float) ->
     far = far[np.argsort(-squared_distances[far], kind="stable")]
     kept = weights.copy()
     kept[far] = np.clip(weights[far].cumsum() - budget, 0, weights[far])
-    return kernel_view(kept)
+    return read_only(kept)
 
 
 def inliers(squared_distances: Floats, outlier_fraction: float) -> Bools:

@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from wattshed.core.arrays import Floats, Ints
+from wattshed.core.arrays import Floats, Ints, read_only
 from wattshed.core.jit import kernel
-from wattshed.kmeans.assignment import kernel_view, nearest, sum_by, sum_residuals, weights_or_ones
+from wattshed.kmeans.assignment import nearest, sum_by, sum_residuals, weights_or_ones
 from wattshed.kmeans.refinement import iterate
 from wattshed.kmeans.seeding import add_centers, draw, draw_sequentially, kmeans_plus_plus
 
@@ -34,7 +34,7 @@ def sample_cells(
     whole = quotas == counts
     picked = _pick(cells, weights, masses, np.where(whole, 0, quotas), rng.random(quotas.sum()))
     rows = np.flatnonzero(picked > 0)
-    sample, picked_cells, sample_weights = points[rows], cells[rows], kernel_view(picked[rows])
+    sample, picked_cells, sample_weights = points[rows], cells[rows], read_only(picked[rows])
     anchors = centers[parents]
     shifts = sum_residuals(points, weights, cells, anchors) - sum_residuals(
         sample, sample_weights, picked_cells, anchors

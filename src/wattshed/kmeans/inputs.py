@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
-from wattshed.core.arrays import Floats
+from wattshed.core.arrays import Floats, read_only
 from wattshed.core.errors import InputError
-from wattshed.kmeans.assignment import kernel_view, slices, weights_or_ones
+from wattshed.kmeans.assignment import slices, weights_or_ones
 
 _FLOAT_TYPES = [np.float64, np.float32]
 _CONVERTED_VALUES = 1 << 23
@@ -35,7 +35,7 @@ def as_weights(sample_weight: Any, count: int | None) -> Floats:
         raise InputError(f"sample_weight holds {weights.min()}; weights cannot be negative.")
     if weights.any() and not 1 / _WEIGHT_LIMIT < weights.max() < _WEIGHT_LIMIT:
         raise InputError(f"The largest sample_weight is {weights.max():g}; scale the weights to be nearer 1.")
-    return kernel_view(weights)
+    return read_only(weights)
 
 
 def as_seed(random_state: Any) -> int:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from wattshed.core.arrays import Floats
-from wattshed.kmeans.assignment import Assignment, assign, kernel_view, nearest, shift_to_means, sum_residuals
+from wattshed.core.arrays import Floats, read_only
+from wattshed.kmeans.assignment import Assignment, assign, nearest, shift_to_means, sum_residuals
 from wattshed.kmeans.refinement import MAX_ITERATIONS, iterate, refill
 from wattshed.kmeans.seeding import draw, kmeans_plus_plus
 from wattshed.kmeans.summary import Summary, distinct
@@ -49,7 +49,7 @@ def _flat_coordinates(points: Floats) -> Floats:
     lengths = np.sqrt(products.diagonal())[:, None]
     scales = np.where(lengths > 0, lengths, 1)
     values, vectors = np.linalg.eigh(products / scales / scales.T)
-    return kernel_view(lengths * vectors * np.sqrt(np.maximum(values, 0)), points.dtype)
+    return read_only(lengths * vectors * np.sqrt(np.maximum(values, 0)), points.dtype)
 
 
 def _local_search(

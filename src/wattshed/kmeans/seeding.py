@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from wattshed.core.arrays import Floats, Ints
+from wattshed.core.arrays import Floats, Ints, read_only
 from wattshed.core.jit import REORDER_SUMS, kernel
-from wattshed.kmeans.assignment import kernel_view, nearest, trim
+from wattshed.kmeans.assignment import nearest, trim
 
 _PROPOSALS_PER_CENTER = 4
 
@@ -27,7 +27,7 @@ def draw_sequentially(
     corrects for that, and needs the new distance of the proposals alone.
     """
     rows = draw(weights * squared_distances, proposals, rng)
-    candidates = kernel_view(points[rows])
+    candidates = read_only(points[rows])
     return candidates[_accept(candidates, squared_distances[rows] * rng.random(len(rows)))]
 
 

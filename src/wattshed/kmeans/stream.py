@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wattshed.core.arrays import Floats
+from wattshed.core.arrays import Floats, read_only
 from wattshed.core.errors import InputError
 from wattshed.core.threads import ordered_map
 from wattshed.kmeans import paper
-from wattshed.kmeans.assignment import assign, kernel_view, nearest, require_finite, slices
+from wattshed.kmeans.assignment import assign, nearest, require_finite, slices
 from wattshed.kmeans.cells import compile_kernels
 from wattshed.kmeans.paper import Stage
 from wattshed.kmeans.search import solve
@@ -121,7 +121,7 @@ class Stream:
         return _checked(centers, summary.centers, "final_stage", most=k)
 
     def _inlier_weights(self, summary: Summary, centers: Floats) -> Floats:
-        return assign(summary.centers, kernel_view(summary.weights), centers, self.settings.outlier_fraction).weights
+        return assign(summary.centers, read_only(summary.weights), centers, self.settings.outlier_fraction).weights
 
 
 def _checked(result: Floats, points: Floats, name: str, most: float = math.inf) -> Floats:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wattshed.core.arrays import Floats
+from wattshed.core.arrays import Floats, read_only
 from wattshed.core.errors import InputError
 from wattshed.core.threads import ordered_map, thread_count
-from wattshed.kmeans.assignment import kernel_view, require_finite, slices, sum_by, weights_or_ones
+from wattshed.kmeans.assignment import require_finite, slices, sum_by, weights_or_ones
 from wattshed.kmeans.cells import sample_cells
 
 _SUMMARY_VALUES = 1 << 21
@@ -67,7 +67,7 @@ def _reduce(
         rows, mass = points[part], weights[part]
         if not mass.all():
             require_finite(rows)
-            rows, mass = rows[mass > 0], kernel_view(mass[mass > 0])
+            rows, mass = rows[mass > 0], read_only(mass[mass > 0])
         if not len(rows):
             return Summary(rows, mass)
         quota = size * float(mass.sum() / total_weight)
@@ -124,7 +124,7 @@ class SummaryTree:
         if len(whole.centers) <= _SLACK * summary_size(self.n_clusters, whole.centers.shape[1]):
             return whole
         key = self.seed, _MERGE_STREAM, self._added, height
-        return _reduce(whole.centers, kernel_view(whole.weights, np.float64), self.n_clusters, key)
+        return _reduce(whole.centers, read_only(whole.weights, np.float64), self.n_clusters, key)
 
 
 def merge(summaries: Iterable[Summary], n_clusters: int, *, seed: int) -> Summary:
@@ -141,7 +141,7 @@ def distinct(summary: Summary) -> tuple[Floats, Floats]:
     A small summary is sorted and its repeats are merged. On few points one draw can decide the result, which
     should not depend on their order, nor on whether a point came twice or with twice the weight.
     """
-    points, weights = kernel_view(summary.centers), kernel_view(summary.weights, np.float64)
+    points, weights = read_only(summary.centers), read_only(summary.weights, np.float64)
     if not weights.any():
         raise InputError("There are no points to cluster, or all their weights are zero.")
     if points.size > _SORTED_VALUES:
@@ -150,4 +150,4 @@ def distinct(summary: Summary) -> tuple[Floats, Floats]:
     order = order[weights[order] > 0]
     points = points[order]
     is_new = np.append(True, (points[1:] != points[:-1]).any(1))
-    return points if is_new.all() else points[is_new], kernel_view(sum_by(is_new.cumsum() - 1, weights[order]))
+    return points if is_new.all() else points[is_new], read_only(sum_by(is_new.cumsum() - 1, weights[order]))

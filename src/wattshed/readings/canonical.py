@@ -7,14 +7,14 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Bools, Ints
+from wattshed.core.arrays import Bools, Ints, read_only
 from wattshed.core.errors import InputError
 from wattshed.core.jit import kernel
 from wattshed.readings.dealing import Keep, MeterRows, by_meter
 from wattshed.readings.folds import unfolded
 from wattshed.readings.intervals import steady_minutes
 from wattshed.readings.overlaps import Tally
-from wattshed.readings.raw import Column, Kind, RawRows, read_only
+from wattshed.readings.raw import Column, Kind, RawRows
 from wattshed.readings.reconciling import CONVERSIONS, Names, reconciled
 from wattshed.readings.registers import looks_cumulative
 from wattshed.readings.scratch import Stored

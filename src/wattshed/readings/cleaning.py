@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Floats, Ints
+from wattshed.core.arrays import Floats, Ints, read_only
 from wattshed.core.jit import REORDER_SUMS, kernel
-from wattshed.readings.grid import TimeGrid
-from wattshed.readings.raw import read_only
+from wattshed.readings.grid import MINUTES_PER_DAY, TimeGrid
 from wattshed.readings.shard import Shard
 
 LONGEST_FILLED_GAP_DAYS = 7
@@ -78,7 +77,7 @@ def clean(shard: Shard) -> CleanShard:
     typical_kwh = np.zeros((len(shard), 2, grid.slots_per_day), np.float32)
     counts = np.zeros((len(shard), 4), np.int64)
     place = read_only(grid.weekend * grid.slots_per_day + grid.slot, np.uint32)
-    longest_gap = LONGEST_FILLED_GAP_DAYS * 1440 // grid.minutes
+    longest_gap = LONGEST_FILLED_GAP_DAYS * MINUTES_PER_DAY // grid.minutes
     _clean_meters(kwh, state, typical_kwh.reshape(len(shard), -1), counts, place, grid.day_starts, longest_gap)
     table = pl.DataFrame(counts, ["read", "filled", "spikes", "zero_days"], orient="row")
     return CleanShard(shard, kwh, state, typical_kwh, table)

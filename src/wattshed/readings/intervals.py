@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Ints
+from wattshed.core.arrays import Ints, read_only
 from wattshed.core.jit import kernel
-from wattshed.readings.raw import Kind, RawRows, read_only
+from wattshed.readings.raw import Kind, RawRows
 
 # This many equal steps in a row show an interval; fewer may be readings that happen to be missing.
 STEADY_STEPS = 12

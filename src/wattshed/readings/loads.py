@@ -5,11 +5,10 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Floats, Ints
+from wattshed.core.arrays import Floats, Ints, read_only
 from wattshed.core.jit import kernel
 from wattshed.readings.cleaning import SPIKE, CleanShard
 from wattshed.readings.grid import TimeGrid
-from wattshed.readings.raw import read_only
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wattshed.core.arrays import Bools, Ints
+from wattshed.core.arrays import Bools, Ints, read_only
 from wattshed.core.errors import InputError
 from wattshed.core.jit import kernel
 
@@ -150,13 +150,6 @@ def group_rows(codes: Ints, group_of_code: Ints, groups: int) -> tuple[Ints, Int
     order, starts = np.empty(len(codes), np.intp), np.zeros(groups + 2, np.int64)
     _counting_sort(read_only(codes, np.uint32), read_only(group_of_code, np.uint32), order, starts)
     return order, starts[:-1]
-
-
-def read_only(array: Column, dtype: type[np.generic] | None = None) -> Column:
-    """One array type for a kernel, whether or not polars lent the memory, so that it compiles once."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel()

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.arrays import Bools, Floats, Ints, read_only
 from wattshed.core.jit import kernel
 from wattshed.readings.canonical import LONGEST_INTERVAL_MINUTES, Readings
 from wattshed.readings.grid import TimeGrid
-from wattshed.readings.raw import read_only
 
 MOST_CELLS = 4_000_000
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wattshed.core.arrays import Bools, Floats, Ints
+from wattshed.core.arrays import Bools, Floats, Ints, read_only
 from wattshed.core.jit import kernel
 from wattshed.readings.cleaning import ABSENT, READ, SPIKE, CleanShard
 from wattshed.readings.grid import TimeGrid
-from wattshed.readings.raw import read_only
 from wattshed.segments.shapes import HOURS, PLACES, magnitude, to_points, typical_kw
 
 _BLOCK_METERS = 8192
